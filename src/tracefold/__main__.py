@@ -1,0 +1,5 @@
+import sys
+
+from tracefold.cli.main import main
+
+sys.exit(main())

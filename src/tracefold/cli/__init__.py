@@ -1,0 +1,1 @@
+"""The `tracefold` command: a module per subcommand."""

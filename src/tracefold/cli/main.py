@@ -1,0 +1,40 @@
+"""Dispatch to a subcommand. Only the chosen one is imported, so `--help` answers at once.
+
+A subcommand is the module of its name in this package, with `add_arguments(parser)` and
+`run(arguments) -> exit status`.
+"""
+
+import argparse
+import importlib
+import sys
+
+from tracefold import __version__
+from tracefold.errors import exit_status
+
+COMMANDS = {
+    "report": "turn traces, or folders of them, into tables and a report",
+    "diff": "compare two sets of results or traces",
+    "init": "write a starter config",
+    "doctor": "check nsys, the GPUs, Slurm and the config before anything is queued",
+    "run": "run the workflow; takes Snakemake's arguments",
+    "roofline": "draw a roofline from CSV files, Proton profiles or ckProfiler logs",
+    "proton": "print a Proton profile",
+}
+
+
+def main(argv: list[str] | None = None) -> int:
+    argv = sys.argv[1:] if argv is None else argv
+    parser = argparse.ArgumentParser(
+        prog="tracefold", description="Where does each microsecond of a GPU step go?"
+    )
+    parser.add_argument("--version", action="version", version=f"tracefold {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    parsers = {
+        name: commands.add_parser(name, help=summary, description=summary)
+        for name, summary in COMMANDS.items()
+    }
+    name = parser.parse_args(argv[:1]).command
+    command = importlib.import_module(f"tracefold.cli.{name}")
+    command.add_arguments(parsers[name])
+    arguments = parsers[name].parse_args(argv[1:])
+    return exit_status(lambda: command.run(arguments))

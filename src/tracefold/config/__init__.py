@@ -1,0 +1,1 @@
+"""The typed model of the workflow's config: a module per section."""

@@ -1,0 +1,40 @@
+"""What every section of the config shares."""
+
+import difflib
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, model_validator
+
+
+class Section(BaseModel):
+    """A mapping that names a mistyped key and the nearest right one. An empty key is left out."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        known = [field.alias or name for name, field in cls.model_fields.items()]
+        for key in given:
+            if key not in known:
+                nearest = difflib.get_close_matches(str(key).lower(), known, n=1, cutoff=0.5)
+                hint = f"did you mean '{nearest[0]}'?" if nearest else f"use {', '.join(known)}"
+                raise ValueError(f"unknown key '{key}': {hint}")
+        return {key: value for key, value in given.items() if value is not None}
+
+
+def _folder_name(name: str) -> str:
+    if not name[:1].isalnum() or not all(c.isalnum() or c in "._-=+" for c in name):
+        raise ValueError(
+            f"'{name}' becomes a folder's name: start it with a letter or digit, and use only "
+            "those and . _ - = +"
+        )
+    return name
+
+
+Name = Annotated[str, BeforeValidator(str), AfterValidator(_folder_name)]
+
+# Annotates a list field so that `world_sizes: 8` means `[8]`.
+ONE_OR_MORE = BeforeValidator(lambda value: value if isinstance(value, list) else [value])

@@ -1,0 +1,20 @@
+"""The failures that users see as one message, without a traceback."""
+
+import sys
+from collections.abc import Callable
+
+GATE_FAILED = 1
+BAD_INPUT = 2
+
+
+class InputError(Exception):
+    """Bad input. The message names the file, the cause and, where there is one, the remedy."""
+
+
+def exit_status(command: Callable[[], int]) -> int:
+    """Run a command, turning bad input and refused file operations into a message."""
+    try:
+        return command()
+    except (InputError, OSError) as error:
+        print(f"tracefold: error: {error}", file=sys.stderr)
+        return BAD_INPUT

@@ -1,0 +1,1 @@
+"""Finding nsys, and exporting its reports to SQLite."""

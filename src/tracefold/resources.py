@@ -1,0 +1,8 @@
+"""Where the Snakefile, rules, scripts, profiles and YAML tables are."""
+
+from pathlib import Path
+
+PACKAGE = Path(__file__).resolve().parent
+
+# A wheel carries them inside the package; a checkout has them at its root.
+ROOT = PACKAGE / "bundled" if (PACKAGE / "bundled").is_dir() else PACKAGE.parents[1]
