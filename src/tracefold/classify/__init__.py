@@ -1,0 +1,1 @@
+"""From a kernel's name to a short label and a family."""
