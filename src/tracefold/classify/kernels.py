@@ -1,40 +1,57 @@
 """Classifying one kernel by its name."""
 
-import json
-import re
+import math
 from typing import NamedTuple
 
-from tracefold.classify.rules import Rules
+import yaml
+
+from tracefold.classify.names import parse_name, readable_label
+from tracefold.classify.rules import Rules, matches
+
+# What the readers call the GPU events that are no kernels.
+_EVENT_FAMILIES = {"Memcpy": "memory", "Memset": "memory", "CudaGraph": "other"}
 
 
 class Kernel(NamedTuple):
     name: str
+    """Demangled, in full."""
     label: str
     family: str
     known: bool
+    """Whether a rule matched."""
+
+
+def classify(name: str, rules: Rules) -> Kernel:
+    if name in _EVENT_FAMILIES:
+        return Kernel(name, name, _EVENT_FAMILIES[name], True)
+    parsed = parse_name(demangle(name))
+    for rule in rules:
+        if matches(rule, parsed):
+            return Kernel(parsed.full, rule.label or readable_label(parsed), rule.family, True)
+    return Kernel(parsed.full, readable_label(parsed), "other", False)
+
+
+def suggested_rule(name: str) -> str:
+    """A line for a rule file that matches this kernel, whatever its template arguments."""
+    parsed = parse_name(demangle(name))
+    rule = {
+        "family": "other",
+        "label": readable_label(parsed),
+        "function": parsed.functor or parsed.function,
+    }
+    return "- " + yaml.safe_dump(
+        rule, default_flow_style=True, sort_keys=False, width=math.inf
+    ).rstrip("\n")
 
 
 def demangle(name: str) -> str:
+    """The C++ spelling of a mangled name. Any other name comes back as it is."""
     if not name.startswith("_Z"):
         return name
     import pycxxfilt
 
     try:
-        return pycxxfilt.demangle(name) or name
+        # ROCm names a kernel by its descriptor: the function's symbol and ".kd".
+        return pycxxfilt.itanium_demangle(name.removesuffix(".kd")) or name
     except ValueError:
         return name
-
-
-def classify(name: str, rules: Rules) -> Kernel:
-    if name in ("Memcpy", "Memset", "CudaGraph"):
-        return Kernel(name, name, "other" if name == "CudaGraph" else "memory", True)
-    name = demangle(name)
-    for rule in rules:
-        if all(text in name for text in rule.contains):
-            return Kernel(name, rule.label, rule.family, True)
-    function = re.split("[<(]", re.sub(r"<unnamed>|\(anonymous namespace\)|^void ", "", name))[0]
-    return Kernel(name, function.split("::")[-1] or name, "other", False)
-
-
-def suggested_rule(name: str) -> str:
-    return "- " + json.dumps({"family": "other", "label": "mine", "contains": [demangle(name)]})
