@@ -1,18 +1,28 @@
 """The whole config."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
-from pydantic import PositiveInt, ValidationError
+from pydantic import PositiveInt, ValidationError, model_validator
 
 from tracefold.config.analysis import AnalysisKeys
+from tracefold.config.capture import CaptureKeys, Cluster
 from tracefold.config.section import ONE_OR_MORE, Name, Section
 from tracefold.errors import InputError
 
 
-class Experiment(AnalysisKeys):
+class Experiment(AnalysisKeys, CaptureKeys):
     traces: Path | None = None
     """A folder of existing traces, or one trace."""
+
+    @model_validator(mode="after")
+    def _check_source(self) -> Self:
+        if (self.traces is None) == (self.command is None):
+            raise ValueError("give either `command`, to capture it, or `traces`, to read them")
+        given = self.model_dump(include=set(CaptureKeys.model_fields), exclude_defaults=True)
+        if self.traces and given:
+            raise ValueError(f"`{min(given)}` steers a capture, and has no effect on `traces`")
+        return self
 
 
 class Config(Section):
@@ -20,6 +30,10 @@ class Config(Section):
     """What to profile. Each experiment's results go to `<results>/<name>/`."""
     results: Path = Path("results")
     """The folder for results."""
+    captures: Path = Path("captures")
+    """The folder for captured traces, with their logs and receipts. All nodes must see it."""
+    cluster: Cluster = Cluster()
+    """What jobs ask Slurm for."""
     nsys: Path | None = None
     """The nsys program. Default: the one on PATH, else in its usual install places."""
     kernel_rules: Annotated[list[Path], ONE_OR_MORE] = []

@@ -1,0 +1,1 @@
+"""Running a command under nsys on every rank, and keeping the result safe."""

@@ -1,0 +1,169 @@
+"""An experiment's keys that steer its capture, and the `cluster` section."""
+
+import re
+import shlex
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
+
+from tracefold.config.section import ONE_OR_MORE, Section
+
+SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
+RESERVED_NSYS_FLAGS = re.compile(r"-[oen].*|--(output|env-var|inherit-environment)(=.*)?")
+
+
+def duration_s(given: Any) -> int:
+    """Read `90s`, `1h30m`, or one of Slurm's forms: `30`, `30:00`, `01:30:00`, `1-12`."""
+    if isinstance(given, int) and given >= 600:
+        # YAML reads an unquoted 10:00 as 600, and 1:00:00 as 3600.
+        raise ValueError(
+            f"{given} could be minutes, or a time such as 1:00:00 that YAML turned into seconds: "
+            f"write {given}m or {given}s"
+        )
+    text = str(given).lower().replace(" ", "")
+    if re.fullmatch(r"(\d+(\.\d+)?(d|h|m|min|s))+", text):
+        parts = re.findall(r"([\d.]+)([dhms])", text)
+    elif re.fullmatch(r"\d+-\d+(:\d+){0,2}|\d+(:\d+){0,2}", text):
+        units = "dhms" if "-" in text else "hms" if text.count(":") == 2 else "ms"
+        parts = list(zip(re.split("[-:]", text), units, strict=False))
+    else:
+        parts = []
+    if seconds := round(sum(float(number) * SECONDS[unit] for number, unit in parts)):
+        return seconds
+    raise ValueError(f"'{given}' is no time limit: write 90s, 30m, 2h or '01:30:00'")
+
+
+def _text(value: Any) -> Any:
+    if isinstance(value, bool):
+        return str(value).lower()
+    return str(value) if isinstance(value, int | float) else value
+
+
+def _words(given: Any) -> Any:
+    items = given if isinstance(given, list) else [given]
+    return [word for item in items for word in shlex.split(str(item))]
+
+
+def _identifier(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+        raise ValueError(f"'{name}' is no name: use letters, digits and _, and no digit first")
+    return name
+
+
+def _allowed_nsys_flags(flags: list[str]) -> list[str]:
+    if reserved := next(filter(RESERVED_NSYS_FLAGS.fullmatch, flags), None):
+        raise ValueError(
+            f"tracefold sets {reserved.partition('=')[0]} itself. Variables go under "
+            "`environment`, which keeps them out of the report"
+        )
+    return flags
+
+
+Text = Annotated[str, BeforeValidator(_text)]
+Words = Annotated[list[str], BeforeValidator(_words)]
+Identifier = Annotated[str, AfterValidator(_identifier)]
+Duration = Annotated[str, BeforeValidator(lambda given: f"{duration_s(given)}s")]
+SORTED_SET = AfterValidator(lambda values: sorted(set(values)))
+NOT_EMPTY = Field(min_length=1)
+Launcher = Literal["auto", "srun", "mpirun", "local"]
+
+
+class NsysOptions(Section):
+    trace: Annotated[list[str], ONE_OR_MORE, NOT_EMPTY] = ["cuda", "nvtx"]
+    """The APIs to trace."""
+    capture_range: str | None = None
+    """`cudaProfilerApi`, or the name of an NVTX range, to record only that. Default: it all."""
+    gpu_metrics: bool = False
+    """Sample the GPUs' hardware counters, which needs the permission to read them."""
+    flags: Annotated[Words, AfterValidator(_allowed_nsys_flags)] = []
+    """More flags for `nsys profile`. They replace tracefold's own of the same name."""
+
+
+class CaptureKeys(Section):
+    command: Annotated[str, Field(pattern=r"\S")] | None = None
+    """The Bash command that each rank runs. `{world_size}` and the grid's names are filled in."""
+    world_sizes: Annotated[list[PositiveInt], ONE_OR_MORE, NOT_EMPTY, SORTED_SET] = [1]
+    """The numbers of ranks to capture, one job each."""
+    inputs: Annotated[list[Path], ONE_OR_MORE] = []
+    """Files, folders or glob patterns. A change in their content redoes the capture."""
+    environment: dict[Identifier, Text] = {}
+    """Variables for the command. `$NAME` in a value is read on the node."""
+    prefix: str = ""
+    """Goes before nsys and the command: `apptainer exec --nv x.sif`, `module load cuda &&`."""
+    conda_env: Path | None = None
+    """The command's environment file under `--sdm conda`. Default: envs/gpu.yaml."""
+    nsys: NsysOptions = NsysOptions()
+    """What nsys records."""
+    ranks: Annotated[list[NonNegativeInt], ONE_OR_MORE, NOT_EMPTY, SORTED_SET] | None = None
+    """The ranks to trace; the others run without nsys. Default: all."""
+    time: Duration | None = None
+    """The time limit of one capture. Default: `cluster.time`."""
+    grid: dict[Identifier, Annotated[list[Text], ONE_OR_MORE, NOT_EMPTY]] = {}
+    """Parameters and their values. Each combination is a variant, with results of its own."""
+    launcher: Launcher | None = None
+    """What starts the ranks. Default: `cluster.launcher`."""
+    launcher_flags: Words = []
+    """More flags for srun or mpirun, such as `--mpi=pmix` or `--container-image=...`."""
+    gpus_per_rank: PositiveInt = 1
+    """More than 1 for a command that starts its own workers, such as torchrun."""
+    share_gpus: bool = False
+    """Let local ranks share GPUs where there are too few. For trying things: times mean little."""
+
+    @model_validator(mode="after")
+    def _check_ranks_and_grid(self) -> Self:
+        if self.ranks and self.ranks[0] >= self.world_sizes[0]:
+            raise ValueError(f"`ranks` names no rank of world size {self.world_sizes[0]}")
+        if self.ranks and self.ranks[-1] >= self.world_sizes[-1]:
+            raise ValueError(f"no world size has a rank {self.ranks[-1]}: ranks count from 0")
+        if "world_size" in self.grid:
+            raise ValueError("list the world sizes under `world_sizes`, not in the grid")
+        templates = [self.command, self.prefix, *self.environment.values(), *self.inputs]
+        for name in self.grid:
+            if not any(re.search(rf"(?<!\$)\{{{name}\}}", str(text)) for text in templates):
+                raise ValueError(
+                    f"the grid's '{name}' changes nothing: write {{{name}}} in the command, "
+                    "the prefix or the environment"
+                )
+        return self
+
+
+class Cluster(Section):
+    partition: Text | None = None
+    """The partition for GPU jobs. Default: Slurm's."""
+    account: Text | None = None
+    """The account for all jobs."""
+    qos: Text | None = None
+    """The quality of service for GPU jobs."""
+    constraint: Text | None = None
+    """Features that GPU nodes must have, as for `sbatch --constraint`."""
+    time: Duration | None = None
+    """The time limit of a GPU job. Default: 1h, or the partition's limit if that is lower."""
+    gpus_per_node: PositiveInt | None = None
+    """The most GPUs to use on one node. Default: as many as the partition's nodes have."""
+    gpu_type: Text | None = None
+    """The type in `--gres=gpu:TYPE:N`."""
+    cpus_per_gpu: PositiveInt | None = None
+    """Default: a GPU's share of its node, up to 8."""
+    memory_gb_per_gpu: PositiveFloat | None = None
+    """Host memory. Default: nine tenths of a GPU's share of its node."""
+    sbatch_flags: Words = []
+    """More flags for GPU jobs, such as `--exclusive` or `--reservation=...`."""
+    launcher: Launcher = "auto"
+    """What starts the ranks. `auto` is srun in a submitted job, and otherwise local processes."""
+    analysis_partition: Text | None = None
+    """The partition for the CPU jobs. Default: Slurm's."""
+    analysis_qos: Text | None = None
+    """The quality of service for the CPU jobs."""
+    analysis_time: Duration = "1800s"
+    """The time limit of a CPU job."""
+    analysis_memory_gb: PositiveFloat = 8
+    """The memory of a CPU job."""
