@@ -107,6 +107,10 @@
 - {family: elementwise, function: triton_poi_*}
 - {family: other, label: triton, words: triton, regex: '^triton_(_[\dcde]+)?(\.kd)?$'}
 
+# Tensile, before its tuning parameters can be taken for words.
+- {family: gemm, label: tensileReduce, function: Cijk_*, regex: 'Cijk_(?!A[a-z]+_B)'}
+- {family: gemm, label: tensileGemm, words: cijk}
+
 # NCCL and RCCL. A generic kernel runs any collective, and its name does not say which.
 - {family: communication, label: AllReduce, function: [nccl*, rccl*], words: all_reduce}
 - {family: communication, label: AllGather, function: [nccl*, rccl*], words: all_gather}
@@ -127,7 +131,7 @@
 - family: communication
   words: all_reduce all_gather reduce_scatter all_to_all all_to_allv all2all a2a send_recv
     userbuffers kuserbuffers nvshmem nvshmemi nvshmemx rocshmem mscclpp multimem multi_gpu_barrier
-    ep_dispatch ep_combine collective_permute
+    ep_dispatch ep_combine collective_permute peer_barrier ulysses_pcie rsag
 - family: communication
   function: ["deep_ep::*", "dpsk::ep::*", "hybrid_ep::*", "pplx::*", "mori::*", "mscclpp::*",
     "quickreduce::*", "c10d::symmetric_memory::*", dispatchKernel, combineKernel]
@@ -143,13 +147,16 @@
 - {family: reduction, function: "at::native::reduce_kernel"}
 - {family: embedding_index, label: torchScatterGather, words: scatter_gather_elementwise}
 - {family: embedding_index, words: index_elementwise}
+- {family: embedding_index, label: torchRepeatInterleave, function: compute_cuda_kernel}
+- {family: norm, label: torchGammaBetaBackward, function: "at::native::GammaBetaBackward*"}
+- {family: elementwise, label: torchSubFromScalar, contains: CUDAFunctorOnOther_add}
 - {family: norm, label: torchRMSNorm, words: vectorized_layer_norm, regex: '^[^>]*(<unnamed>[^>]*)?, (true|\(bool\)1)>\('}
 - {family: embedding_index, label: torchIndexSelect, function: "at::native::*", words: index_select vectorized_gather}
 - {family: activation, label: torchSoftmaxBackward, function: "at::native::*", words: softmax_backward}
 - {family: activation, label: torchSoftmax, function: "at::native::*", words: softmax_forward}
 - {family: norm, words: batch_norm group_norm layer_norm, function: "*elementwise_kernel*"}
 - {family: memory, words: copy, function: "*elementwise_kernel*"}
-- {family: quantization, words: "*quant*", function: "*elementwise_kernel*"}
+- {family: quantization, words: "*quant* fp8 hfp8", function: "*elementwise_kernel*"}
 - family: activation
   function: "*elementwise_kernel*"
   words: silu gelu relu prelu elu glu sigmoid tanh threshold softplus mish hardswish hardsigmoid
@@ -162,7 +169,8 @@
   words: reshape_and_cache concat_and_cache cp_gather gather_cache gather_and_maybe_dequant_cache
     append_paged_kv append_paged_kv_mla set_kv_buffer set_mla_kv_buffer store_kv_cache store_kvcache
     update_kv_cache copy_blocks swap_blocks transfer_kv concat_mla quant_and_cache
-- {family: embedding_index, words: kv_indices page_indices slot_mapping slot_mappings block_table block_tables req_to_token}
+    fused_store load_cache hicache cache_locs
+- {family: embedding_index, words: kv_indices page_indices slot_mapping slot_mappings block_table block_tables req_to_token page_table last_loc}
 
 # Attention: cuDNN, FlashAttention, FlashInfer, FlashMLA, xFormers, vLLM, SGLang, CK, aiter, AOTriton.
 - {family: attention, label: cuDNNAttentionBackward, function: cudnn_generated*, words: bprop}
@@ -190,7 +198,8 @@
 - family: attention
   words: attention attn mha mmha mla mqa gqa xqa sdpa flash_decoding paged_decode merge_state
     merge_states bwd_kernel_dk_dv bwd_kernel_dq bwd_kernel_fuse bwd_preprocess fwd_kernel_stage
-    fwd_grouped_kernel_stage prepare_varlen
+    fwd_grouped_kernel_stage fwd_kernel_unified prepare_varlen flashmla nsa dsa msa swa lse
+    sparse_decode sparse_fwd split_kv dkv dqkv
 - {family: attention, function: ["flash::*", "pytorch_flash::*", _fwd_kernel, _bwd_kernel, reduce_segments]}
 
 # Mamba and linear attention count as attention: they mix tokens in its place.
@@ -198,14 +207,19 @@
   words: selective_scan selective_state selective_scan_update chunk_scan chunk_state state_passing
     chunk_cumsum chunk_local_cumsum bmm_chunk delta_rule fused_recurrent chunk_fwd chunk_bwd
     chunk_gla chunk_scaled_dot solve_tril recompute_w_u inverse_kernel wy_repr gdn kda ssm mamba wkv
+    ssu gla gsa hgrn rwkv dplr gated_delta retention chunkwise seg_la
+- {family: attention, function: [chunk_*_fwd*, chunk_*_bwd*, fused_chunk_*, parallel_*_fwd*, parallel_*_bwd*]}
 
 # Convolution comes before GEMM, in whose terms it is often named.
 - {family: memory, label: nchwToNhwc, words: nchw_to_nhwc}
 - {family: memory, label: nhwcToNchw, words: nhwc_to_nchw}
-- {family: conv, words: causal_conv1d depthwise winograd_forward winograd_wgrad reduce_wgrad}
+- {family: memory, label: batchedTranspose, function: batched_transpose_*}
+- {family: conv, words: causal_conv1d sconv depthwise winograd_forward winograd_wgrad reduce_wgrad}
 - {family: conv, label: convOffsets, function: "cask*", words: offsets}
-- {family: conv, label: convWgrad, words: wgrad wrw conv_bwd_weight, regex: '^(?!.*(rouped_?[gG]emm|[nN]orm))'}
-- {family: conv, label: convDgrad, words: dgrad igemm_bwd conv_bwd_data, regex: '^(?!.*(rouped_?[gG]emm|[nN]orm))'}
+- {family: conv, label: convWgrad, words: wgrad wrw conv_bwd_weight, regex: 'cudnn|igemm|implicit|[cC]onv|nd?hwc|_engine|grad2d'}
+- {family: conv, label: convWgrad, function: "ck::*", words: bwd_weight}
+- {family: conv, label: convSplitKReduce, function: "cutlass*cudnn*", words: reduce_split_k}
+- {family: conv, label: convDgrad, words: dgrad igemm_bwd conv_bwd_data, regex: 'cudnn|igemm|implicit|[cC]onv|nd?hwc|_engine|grad2d'}
 - {family: conv, label: convFprop, words: fprop igemm_fwd conv_fwd implicit_convolve}
 - {family: conv, label: cuDNNConv, words: scudnn hcudnn icudnn, regex: '\dx\d'}
 - {family: conv, label: cuDNNConv, words: cudnn, regex: '\dcudnn_'}
@@ -215,8 +229,6 @@
     col2im3d vol2col col2vol fft2d fft1d flip_filter mult_and_sum_complex miopen_sp3
 
 # GEMM. A library's kernels share a label, since it picks another for each problem size.
-- {family: gemm, label: tensileReduce, function: Cijk_*, regex: 'Cijk_(?!A[a-z]+_B)'}
-- {family: gemm, label: tensileGemm, words: cijk}
 - {family: gemm, label: cuBLASEpilogue, function: "*epilogue::impl::*"}
 - {family: gemm, label: cuBLASGemm, words: xmma_gemm gemvx gemv2 gemv_nsp gemmk1 gemm_sn magma_sgemm}
 - family: gemm
@@ -234,31 +246,35 @@
 - {family: quantization, words: marlin_repack}
 - family: gemm
   words: gemm *gemm gemv* *gemv matmul matvec mul_mat mm bmm addmm marlin machete wv_split_k llmm
-    splitk_reduce w8a8_block trsm syrk xmma lora_shrink lora_expand bgmv sgmv
+    splitk_reduce w8a8_block trsm syrk xmma lora_shrink lora_expand bgmv sgmv lora_a lora_b
+    mma wmma umma wgmma mfma stream_k fc1 fc2
 
 # Mixture of experts, but for its GEMMs and its traffic.
 - {family: activation, function: "moe::dev::activation::*"}
 - {family: activation, words: act_and_mul silu_and_mul gelu_and_mul silu_mul}
 - family: moe_routing
-  words: moe expert experts routing router gating topk_softmax topk_sigmoid grouped_topk fused_gate
+  words: moe expert experts route routes routed routing router eplb gating topk_softmax topk_sigmoid grouped_topk fused_gate
     bitmatrix topk_forward writeback_idx ep_scatter ep_gather pre_reorder post_reorder src2dst
     seg_indptr compute_arg_sorts row_id_map unpermute sort_chunks shuffle_rows finalize_scatter
-- {family: moe_routing, function: ["moe::*", "*::moe::*", _permute_kernel]}
+    finalize_deep_seek
+- {family: moe_routing, function: ["moe::*", "*::moe::*", _permute_kernel, finalizeKernel*]}
 
 # The rest goes by the usual words for each operation; a fused kernel takes the first that fits.
 - family: norm
-  words: norm *layernorm* *rmsnorm* batchnorm groupnorm instancenorm normalization bn_fw bn_bw
+  words: norm *layernorm* *rmsnorm* batchnorm groupnorm instancenorm normalization normalize rms bn_fw bn_bw
     ln_fwd ln_bwd gamma_beta rowwise_moments compute_fused_params compute_backward_fused_params
     compute_internal_gradients cu_compute_grad_input lrn
 - {family: sampling_sort, function: ["flashinfer::sampling::*", "at::native::mbtopk::*", "at::native::sbtopk::*"]}
 - family: sampling_sort
   words: sort* argsort searchsorted topk topp minp sampling sample sampler multinomial argmax argmin
     penalty penalties gumbel beam rejection radix onesweep bitmask logits_processor verify_tree
-    build_tree randperm
-- {family: reduction, words: cross_entropy nll_loss loss xentropy kl_div kldiv jsd}
+    build_tree randperm speculative eagle draft accept
+- {family: reduction, words: cross_entropy nll_loss loss xentropy kl_div kldiv jsd grpo tv_distance vocab_parallel_ce}
+- {family: quantization, words: act_quant activation_quant}
 - family: activation
   words: softmax* silu dsilu swish swiglu dswiglu geglu reglu glu gelu dgelu relu drelu srelu sigmoid
-    tanh activation gated_act
+    tanh activation gated_act act elu logsigmoid sparsemax softcap
+- {family: activation, function: "transformer_engine::*unary*", regex: '[gsr]elu|silu'}
 - family: quantization
   words: quant* dequant* requant* fp8 fp4 nvfp4 mxfp4 mxfp8 int8 amax absmax cast_transpose
     swizzle_row_scaling swizzle_col_scaling block_scale_interleave scale_1x128 ue8m0 awq gptq
@@ -271,15 +287,16 @@
     segment_offsets to_dense one_hot compute_position
 - {family: memory, words: sub_tensor_op_with_scalar sub_tensor_op_with_sub_tensor sub_tensor_op_with_cast}
 - family: memory
-  words: copy memcpy memset memzero fill transpose permute concat concatenate cat pad padding slice
+  words: copy cpy memcpy memset memzero fill transpose permute concat concatenate cat pad padding slice
     reshape flip roll zero zeros set_tensor tensor_transform convert_tensor contiguous pack unpack
+    unpad interleave relayout scale_packed_tensor
 - family: reduction
   words: reduce reduction sum mean variance welford cumsum scan pool pooling maxpool avgpool
-    histogram bincount unique device_select device_compact run_length nonzero dot nrm2 asum
+    histogram bincount unique device_select device_compact run_length nonzero dot nrm2 asum logsumexp
 - family: elementwise
   words: elementwise pointwise unary binary add sub mul div multiply divide subtract scale scal axpy
     saxpy bias residual dropout cast convert clamp clip where select compare exp log sqrt rsqrt
     arange iota triu tril mask masked upsample interpolate grid_sampler op_tensor op_generic_tensor
-    rng philox random curand
+    rng philox random curand addcmul bcast hadamard mhc sinkhorn modulate affine nvfuser
 - {family: elementwise, function: [fusion, fusion_*, fusion.*, "*_fusion", "*_fusion_*", "*_fusion.*", wrapped_*]}
 - {family: other, function: "at::cuda::spin_kernel"}

@@ -8,7 +8,8 @@ MAX_LABEL_LENGTH = 56
 _ANONYMOUS = re.compile(r"(?:\(anonymous namespace\)|<unnamed>|_GLOBAL__N_\w+)::")
 # Kernels return void. nsys prints enable_if's condition with unbalanced angle brackets.
 _RETURN_TYPE = re.compile(r"^(?:void |(?:typename )?[\w:]*enable_if<.*?>::type )")
-_FUNCTION = re.compile(r"[^<(\[]*")
+# CuTe DSL and aiter's Triton kernels append their arguments to the name itself.
+_END_OF_FUNCTION = re.compile(r"[<(\[]|_object_at_|(?<=_kernel)_[A-Z]{3,}_[A-Z\d]")
 _IDENTIFIER = re.compile(r"(?<![\w:])[A-Za-z_]\w*(?:::\w+)*")
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+")
 _SIZE_OR_SERIAL = re.compile(r"\d+|v\d|.*\dx\d.*|(?!(?:bf|fp|f|int)\d\d$).*\d\d.*|(?:\dd)+\d?e?")
@@ -23,7 +24,7 @@ _NOT_A_FUNCTOR = re.compile(
     r"(?:c10|at::detail|at::cuda::detail)::|std::(?!multiplies|divides|plus|minus)|__|T\d+$"
     r"|(?:void|bool|char|short|int|long|float|double|(?:un)?signed|const|true|false)$"
     r"|.*(?:gpu_kernel_impl|gpu_index_kernel|::(?:[AB]Unary|Binary)Functor|::ReduceOp$"
-    r"|func_wrapper_t|TensorList\w*Metadata|::(?:Unary|Binary)Op\w*Functor|enable_sm|::gfx)"
+    r"|func_wrapper_t|TensorList\w*Metadata|::(?:Unary|Binary)Op\w*Functor|::enable_|^enable_sm|::gfx)"
 )
 _FILLER = frozenset({"kernel", "cuda", "gpu", "impl", "launch", "functor", "vectorized"})
 _TORCH_FILLER = _FILLER | {"ops", "op", "cunn", "internal", "out"}
@@ -47,7 +48,7 @@ def split_words(text: str) -> list[str]:
 
 def parse_name(full: str) -> Name:
     text = _RETURN_TYPE.sub("", _ANONYMOUS.sub("", " ".join(full.split())))
-    head = _FUNCTION.findall(text)[0]
+    head = _END_OF_FUNCTION.split(text, maxsplit=1)[0]
     function = _leading_identifiers(head) or head.strip().removesuffix(".kd") or text or "unnamed"
     functor = _first_functor(text[len(head) :]) if _WRAPPER.search(function) else ""
     # Only tuning parameters come after 40 words: Tensile's names have hundreds.
@@ -69,6 +70,8 @@ def readable_label(name: Name) -> str:
         return (prefix + "".join(word.capitalize() for word in words))[:MAX_LABEL_LENGTH]
     # Inductor picks among these kinds of loop by problem size.
     own = re.sub(r"^triton_(?:poi|red|per|spl)_", "triton_", own)
+    # CuTe DSL runs the module's path into the name of the class.
+    own = re.sub(r"^kernel_cutlass_[a-z\d_]*(?=[A-Z])", "", own)
     parts = [
         part.removesuffix("Kernel")
         for part in own.replace(".", "_").split("_")
@@ -76,7 +79,7 @@ def readable_label(name: Name) -> str:
     ]
     while len(parts) > 1 and len("_".join(parts)) > MAX_LABEL_LENGTH:
         parts.pop()
-    return ("_".join(parts) or own or name.function)[:MAX_LABEL_LENGTH]
+    return ("_".join(filter(None, parts)) or own or name.function)[:MAX_LABEL_LENGTH]
 
 
 def _own_name(qualified: str) -> str:
