@@ -1,0 +1,1 @@
+"""matplotlib figures. Import these only when there is something to draw."""

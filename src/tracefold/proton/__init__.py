@@ -1,0 +1,1 @@
+"""Triton Proton profiles: reading, derived metrics and views."""

@@ -1,0 +1,67 @@
+"""Measured ceilings, stored as one JSON file per GPU model.
+
+{"version": 1, "device": "NVIDIA H200", "memory_bytes": 150109880320,
+ "memset_tbps": 3.38, "copy_tbps": 4.27, "fp16_tflops": 686.9, "fp8_tflops": null}
+
+A figure that is absent or null was not measured. Other keys are the writer's own.
+"""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tracefold.errors import InputError
+from tracefold.roofline.dtypes import ELEMENT_BYTES
+from tracefold.roofline.gpus import name_words, positive
+
+VERSION = 1
+FOLDER = "ceilings"
+"""Below the workflow's results folder."""
+
+_BANDWIDTHS = {"memset_tbps": "fill, writes only", "copy_tbps": "copy"}
+
+
+@dataclass(frozen=True)
+class Measured:
+    device: str
+    memory_bytes: float | None
+    tbps: dict[str, float]
+    """By method."""
+    tflops: dict[str, float]
+    """By dtype."""
+
+
+def ceilings_name(device: str) -> str:
+    return "-".join(name_words(device) or ["gpu"]) + ".json"
+
+
+def holds_ceilings(document: Any) -> bool:
+    return isinstance(document, dict) and any(
+        key.endswith(("_tbps", "_tflops")) for key in document
+    )
+
+
+def read_ceilings(paths: Sequence[Path]) -> list[Measured]:
+    """Read files, and the JSON files of folders."""
+    files = [f for p in paths for f in (sorted(p.glob("[!.]*.json")) if p.is_dir() else [p])]
+    return [_read(path) for path in files]
+
+
+def _read(path: Path) -> Measured:
+    try:
+        stored = json.loads(path.read_bytes())
+        if isinstance(stored, dict) and positive(stored.get("version", VERSION)) > VERSION:
+            raise InputError(f"{path}: written by a newer tracefold: upgrade to read it")
+        if not holds_ceilings(stored) or not isinstance(stored.get("device"), str):
+            raise ValueError("expected `device`, and figures such as `copy_tbps` and `fp16_tflops`")
+        stored = {key: value for key, value in stored.items() if value is not None}
+        return Measured(
+            stored["device"],
+            positive(stored["memory_bytes"]) if "memory_bytes" in stored else None,
+            {how: positive(stored[key]) for key, how in _BANDWIDTHS.items() if key in stored},
+            {d: positive(stored[f"{d}_tflops"]) for d in ELEMENT_BYTES if f"{d}_tflops" in stored},
+        )
+    except ValueError as error:
+        raise InputError(f"{path}: not a file of measured ceilings: {error}") from error
