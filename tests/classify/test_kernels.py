@@ -4,7 +4,7 @@ import subprocess
 import sys
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from support.tools import DATA, sample
 
@@ -97,6 +97,8 @@ PIECES = [
 
 
 @settings(max_examples=150)
+@example(name="|--")
+@example(name="TotalKernel")
 @given(st.lists(st.sampled_from(PIECES) | st.text(max_size=4), max_size=8).map("".join))
 def test_any_name_gets_a_label_and_a_rule_that_matches_it(tmp_path_factory, name):
     kernel = classify(name, RULES)

@@ -4,6 +4,7 @@ import re
 from typing import NamedTuple
 
 MAX_LABEL_LENGTH = 56
+RESERVED_LABELS = ("Overlap", "Space", "Total")
 
 _ANONYMOUS = re.compile(r"(?:\(anonymous namespace\)|<unnamed>|_GLOBAL__N_\w+)::")
 # Kernels return void. nsys prints enable_if's condition with unbalanced angle brackets.
@@ -74,12 +75,13 @@ def readable_label(name: Name) -> str:
     own = re.sub(r"^kernel_cutlass_[a-z\d_]*(?=[A-Z])", "", own)
     parts = [
         part.removesuffix("Kernel")
-        for part in own.replace(".", "_").split("_")
+        for part in re.split(r"[\W_]", own)
         if part and part.lower() not in _FILLER and not _SIZE_OR_SERIAL.fullmatch(part)
     ]
     while len(parts) > 1 and len("_".join(parts)) > MAX_LABEL_LENGTH:
         parts.pop()
-    return ("_".join(filter(None, parts)) or own or name.function)[:MAX_LABEL_LENGTH]
+    label = "_".join(filter(None, parts)) or re.sub(r"\W", "_", own) or "unnamed"
+    return f"{label}Kernel" if label in RESERVED_LABELS else label[:MAX_LABEL_LENGTH]
 
 
 def _own_name(qualified: str) -> str:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from tracefold.classify.names import Name, split_words
+from tracefold.classify.names import RESERVED_LABELS, Name, split_words
 from tracefold.errors import InputError
 from tracefold.resources import ROOT
 from tracefold.yamlfile import read_yaml
@@ -131,7 +131,7 @@ def _parse_rule(written: Any) -> Rule:
     if written.keys().isdisjoint(_CONDITIONS):
         raise ValueError(f"it would match every kernel: add one of {', '.join(_CONDITIONS)}")
     label = entry.label and " ".join(entry.label.split())
-    if label and ("|--" in label or label in ("Overlap", "Space", "Total")):
+    if label and ("|--" in label or label in RESERVED_LABELS):
         raise ValueError("tables reserve '|--' and the labels Overlap, Space and Total")
     terms = [term for text in _listed(entry.words) for term in text.replace(",", " ").split()]
     if entry.words and not terms:
