@@ -6,7 +6,7 @@
 # A GPU matches an entry by its whole name, or one of `names`, ignoring letter case, punctuation
 # and vendor words. Where its memory is known, that must be near one of `memory_gib` too, which
 # keeps a partition of a GPU from taking the whole one's peaks.
-# To add a GPU or change a figure, write a file like this and pass it as --gpus or `roofline.gpus`.
+# To add a GPU or change a figure, write a file like this and pass it as --gpus or `roof.gpus`.
 
 V100 SXM2:
   names: [V100-SXM2-16GB, V100-SXM2-32GB]

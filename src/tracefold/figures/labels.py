@@ -56,7 +56,8 @@ def label_points(axes: Axes, labels: Sequence[tuple[str, float, float]]) -> None
             if free(box, leader):
                 taken.append(box)
                 place = axes.transData.inverted().transform
-                axes.text(*place(centre), text, size=_SIZE_PT, color=INK, ha="center", va="center")
+                x, y = place(centre)
+                axes.text(x, y, text, size=_SIZE_PT, color=INK, ha="center", va="center")
                 if distance > _DISTANCES_PT[0]:
                     leaders.append(leader)
                     axes.plot(*place(leader[[0, -1]]).T, color=FAINT, linewidth=0.5, zorder=1)

@@ -29,8 +29,8 @@ def draw_roofline(stem: Path, roofline: Roofline, title: str = "") -> list[Path]
             if swept:
                 path = _positions(sorted(members, key=lambda row: row.point.x or 0))
                 axes.plot(*path, color=look(index)["color"], linewidth=0.8, alpha=0.45)
-            style = {"linestyle": "", "markersize": 6, "mec": "white", "mew": 0.5, "zorder": 3}
-            drawn = axes.plot(*_positions(members), label=short(name, 60), **look(index), **style)
+            style = look(index) | {"ls": "", "ms": 6, "mec": "white", "mew": 0.5, "zorder": 3}
+            drawn = axes.plot(*_positions(members), label=short(name, 60), **style)
             handles += drawn if name else []
         if above := [row for row in rows if row.above_roof]:
             handles += ring(axes, *_positions(above))
@@ -148,7 +148,13 @@ def _labels(rows: Sequence[Placed]) -> list[tuple[str, float, float]]:
     ]
     chosen.sort(key=lambda row: (not row.above_roof, -(row.saving_us or row.point.time_us or 0)))
     return [
-        (x_text(row.point.x) if row.point.x is not None else row.point.label, x, y)
+        (
+            x_text(row.point.x)
+            if row.point.x is not None
+            else row.point.short_label or row.point.label,
+            x,
+            y,
+        )
         for row, x, y in zip(chosen, *_positions(chosen), strict=True)
     ]
 

@@ -23,6 +23,8 @@ class Point:
     gpu_memory_bytes: int | None = None
     status: str = "ok"
     note: str = ""
+    short_label: str = ""
+    """For figures, where `label` would be too long."""
     mix: dict[str, float] = field(default_factory=dict)
     """For work in several dtypes, each one's share of `flops`."""
     extra: dict[str, object] = field(default_factory=dict)

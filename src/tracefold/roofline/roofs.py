@@ -67,8 +67,10 @@ def find_peaks(gpu: str | None, memory_bytes: int | None, options: RoofOptions) 
                 "whose peaks differ: name one"
             )
     else:
-        if gpu is None and len({m.device for m in stored}) == 1 and options.ceilings[0].is_file():
-            gpu = stored[0].device
+        # A file of ceilings names its GPU. A folder is a store, which may be another GPU's.
+        named = {m.device for m in read_ceilings([p for p in options.ceilings if p.is_file()])}
+        if gpu is None and len(named) == 1:
+            gpu = named.pop()
         entries = matching(table, gpu, memory_bytes) if gpu else []
     sheet = entries[0] if len(entries) == 1 else None
     measured = [m for m in stored if gpu and _same_model(m, gpu, memory_bytes, sheet, table)]

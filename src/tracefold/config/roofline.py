@@ -1,0 +1,72 @@
+"""The keys that choose a roof, and the `rooflines` section."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, NonNegativeFloat
+
+from tracefold.config.section import ONE_OR_MORE, Section
+from tracefold.roofline.cases import TOO_SHORT_MS
+from tracefold.roofline.ceilings import FOLDER
+from tracefold.roofline.dtypes import dtype_name
+from tracefold.roofline.gpus import positive
+from tracefold.roofline.roofs import RoofOptions
+
+# YAML reads `device: 4090` and `labels: [128, 256]` as numbers.
+Text = Annotated[str, BeforeValidator(lambda v: str(v) if type(v) in (int, float) else v)]
+Peak = Annotated[float, BeforeValidator(positive)]
+
+
+class RoofKeys(Section):
+    device: Text | None = None
+    """The GPU, such as H200. Default: the one that the input names."""
+    dtype: Annotated[str, BeforeValidator(dtype_name)] | None = None
+    """The dtype of work whose input does not tell it."""
+    peak_tflops: Peak | None = None
+    """The compute peak in TFLOP/s, for every dtype. Default: the datasheet's."""
+    peak_tbps: Peak | None = None
+    """The memory bandwidth in TB/s. Default: the datasheet's."""
+    gpus: Annotated[list[Path], ONE_OR_MORE] = []
+    """Files like config/gpus.yaml, with more GPUs or other peaks for known ones."""
+    ceilings: Annotated[list[Path], ONE_OR_MORE] = []
+    """Files of measured ceilings, besides those in `<results>/ceilings/`."""
+    against: Literal["datasheet", "measured"] | None = None
+    """The roof that efficiency refers to where there are both. Default: the datasheet's."""
+
+
+class Roofline(RoofKeys):
+    files: Annotated[list[Path], ONE_OR_MORE, Field(min_length=1)]
+    """`x,flops,bytes,time_ns` tables, Proton profiles, ckProfiler logs, or folders of them."""
+    useful: re.Pattern[str] | None = None
+    """The Proton nodes whose work counts, matched from the name's start. Default: all."""
+    labels: Annotated[list[Text], ONE_OR_MORE] = []
+    """One per series. Default: the files' stems."""
+    title: Text = ""
+    """The figures' title."""
+    x_label: Text = ""
+    """The name of the swept value."""
+    compare: tuple[str, str] | None = None
+    """The base and the new dtype of ckProfiler cases. Default: the only two there are."""
+    too_short_ms: NonNegativeFloat = TOO_SHORT_MS
+    """ckProfiler cases this short are marked as not to be trusted."""
+    tag: Text = ""
+    """A word for the file names of the figures and the comparison."""
+
+
+def roof_options(results: Path, *layers: RoofKeys) -> RoofOptions:
+    """Later layers win. Ceilings that the workflow has measured are always included."""
+
+    def last(key: str) -> Any:
+        return next(filter(None, (getattr(layer, key) for layer in reversed(layers))), None)
+
+    measured = [folder for folder in [results / FOLDER] if folder.is_dir()]
+    return RoofOptions(
+        device=last("device"),
+        dtype=last("dtype"),
+        peak_tflops=last("peak_tflops"),
+        peak_tbps=last("peak_tbps"),
+        gpus=tuple(path for layer in layers for path in layer.gpus),
+        ceilings=(*measured, *(path for layer in layers for path in layer.ceilings)),
+        against=last("against") or "datasheet",
+    )
