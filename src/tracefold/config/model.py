@@ -7,6 +7,7 @@ from pydantic import PositiveInt, ValidationError, model_validator
 
 from tracefold.config.analysis import AnalysisKeys
 from tracefold.config.capture import CaptureKeys, Cluster
+from tracefold.config.roofline import RoofKeys, Roofline
 from tracefold.config.section import ONE_OR_MORE, Name, Section
 from tracefold.errors import InputError
 
@@ -14,6 +15,8 @@ from tracefold.errors import InputError
 class Experiment(AnalysisKeys, CaptureKeys):
     traces: Path | None = None
     """A folder of existing traces, or one trace."""
+    roof: RoofKeys = RoofKeys()
+    """The roof of this experiment's layers. Each key replaces the top-level one."""
 
     @model_validator(mode="after")
     def _check_source(self) -> Self:
@@ -28,6 +31,10 @@ class Experiment(AnalysisKeys, CaptureKeys):
 class Config(Section):
     experiments: dict[Name, Experiment] = {}
     """What to profile. Each experiment's results go to `<results>/<name>/`."""
+    rooflines: dict[Name, Roofline] = {}
+    """Rooflines of existing files. Each one's results go to `<results>/<name>/`."""
+    roof: RoofKeys = RoofKeys()
+    """The roof of every roofline, those of experiments and benchmarks included."""
     results: Path = Path("results")
     """The folder for results."""
     captures: Path = Path("captures")

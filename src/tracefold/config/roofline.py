@@ -30,7 +30,7 @@ class RoofKeys(Section):
     gpus: Annotated[list[Path], ONE_OR_MORE] = []
     """Files like config/gpus.yaml, with more GPUs or other peaks for known ones."""
     ceilings: Annotated[list[Path], ONE_OR_MORE] = []
-    """Files of measured ceilings, besides those in `<results>/ceilings/`."""
+    """Files of measured ceilings, besides those in `<results>/_ceilings/`."""
     against: Literal["datasheet", "measured"] | None = None
     """The roof that efficiency refers to where there are both. Default: the datasheet's."""
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
@@ -29,7 +30,13 @@ def draw_roofline(stem: Path, roofline: Roofline, title: str = "") -> list[Path]
             if swept:
                 path = _positions(sorted(members, key=lambda row: row.point.x or 0))
                 axes.plot(*path, color=look(index)["color"], linewidth=0.8, alpha=0.45)
-            style = look(index) | {"ls": "", "ms": 6, "mec": "white", "mew": 0.5, "zorder": 3}
+            style: dict[str, Any] = look(index) | {
+                "ls": "",
+                "ms": 6,
+                "mec": "white",
+                "mew": 0.5,
+                "zorder": 3,
+            }
             drawn = axes.plot(*_positions(members), label=short(name, 60), **style)
             handles += drawn if name else []
         if above := [row for row in rows if row.above_roof]:

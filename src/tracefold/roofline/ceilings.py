@@ -17,8 +17,8 @@ from tracefold.roofline.dtypes import ELEMENT_BYTES
 from tracefold.roofline.gpus import name_words, positive
 
 VERSION = 1
-FOLDER = "ceilings"
-"""Below the workflow's results folder."""
+FOLDER = "_ceilings"
+"""Below the workflow's results folder, where no experiment can have this name."""
 
 _BANDWIDTHS = {"memset_tbps": "fill, writes only", "copy_tbps": "copy"}
 
