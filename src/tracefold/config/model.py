@@ -6,6 +6,7 @@ from typing import Annotated, Any, Self
 from pydantic import PositiveInt, ValidationError, model_validator
 
 from tracefold.config.analysis import AnalysisKeys
+from tracefold.config.benchmarks import Benchmark
 from tracefold.config.capture import CaptureKeys, Cluster
 from tracefold.config.roofline import RoofKeys, Roofline
 from tracefold.config.section import ONE_OR_MORE, Name, Section
@@ -31,6 +32,8 @@ class Experiment(AnalysisKeys, CaptureKeys):
 class Config(Section):
     experiments: dict[Name, Experiment] = {}
     """What to profile. Each experiment's results go to `<results>/<name>/`."""
+    benchmarks: dict[Name, Benchmark] = {}
+    """GPU benchmarks to run. Each one's results go to `<results>/<name>/`."""
     rooflines: dict[Name, Roofline] = {}
     """Rooflines of existing files. Each one's results go to `<results>/<name>/`."""
     roof: RoofKeys = RoofKeys()
@@ -47,6 +50,16 @@ class Config(Section):
     """Files of kernel rules for every experiment, tried before the built-in ones."""
     shard_size: PositiveInt = 64
     """Traces per export or analysis job."""
+
+    @model_validator(mode="after")
+    def _check_benchmark_names(self) -> Self:
+        # Letter case does not tell folders apart on every file system.
+        owners = {name.lower(): f"the experiment '{name}'" for name in self.experiments}
+        for name in self.benchmarks:
+            if owner := owners.get(name.lower()):
+                raise ValueError(f"benchmarks.{name}: would share its folder with {owner}")
+            owners[name.lower()] = f"the benchmark '{name}'"
+        return self
 
 
 def parse_config(given: Any, source: str) -> Config:
