@@ -27,6 +27,8 @@ class PlannedCapture:
     keys: CaptureKeys
     """The experiment's capture keys, with the parameters filled in."""
     folder: Path
+    generated: list[Path]
+    """The folders that the workflow writes, which never count as inputs."""
 
     @property
     def name(self) -> str:
@@ -49,6 +51,7 @@ class PlannedCapture:
 
 def planned_captures(config: Config) -> list[PlannedCapture]:
     captures = []
+    generated = [config.captures, config.results, Path("logs")]
     owners = {name.lower(): name for name, e in config.experiments.items() if not e.grid}
     for name, experiment in config.experiments.items():
         if experiment.command is None:
@@ -64,7 +67,9 @@ def planned_captures(config: Config) -> list[PlannedCapture]:
             for world_size in experiment.world_sizes:
                 keys = _fill_in(experiment, parameters | {"world_size": str(world_size)})
                 folder = config.captures / variant / f"np{world_size}"
-                captures.append(PlannedCapture(name, variant, parameters, world_size, keys, folder))
+                captures.append(
+                    PlannedCapture(name, variant, parameters, world_size, keys, folder, generated)
+                )
     return captures
 
 

@@ -26,6 +26,7 @@ class Allocation:
     job: str
     node_list: str
     nodes: int
+    first_node: str
     first_address: str
 
 
@@ -85,4 +86,4 @@ def allocation(job: str) -> Allocation:
     nodes = ask("scontrol", "show", "hostnames", node_list).split()
     # A node's name need not be a host name.
     address = re.search(r"\bNodeAddr=(\S+)", ask("scontrol", "show", "node", nodes[0]))
-    return Allocation(job, node_list, len(nodes), address[1] if address else nodes[0])
+    return Allocation(job, node_list, len(nodes), nodes[0], address[1] if address else nodes[0])

@@ -49,8 +49,15 @@ def _text(value: Any) -> Any:
 
 
 def _words(given: Any) -> Any:
-    items = given if isinstance(given, list) else [given]
-    return [word for item in items for word in shlex.split(str(item))]
+    """Read `--delay 5`, `[--delay, 5]` or `[--delay 5]`."""
+    if not isinstance(given, list):
+        return shlex.split(str(given))
+    items = (str(_text(item)) for item in given)
+    return [
+        word
+        for item in items
+        for word in (shlex.split(item) if re.match(r"-[\w-]+\s", item) else [item])
+    ]
 
 
 def _identifier(name: str) -> str:

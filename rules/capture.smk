@@ -1,0 +1,35 @@
+import re
+from functools import partial
+
+from tracefold.workflow.capture import CaptureJobs, gpu_job_resources
+
+gpu_job = partial(gpu_job_resources, CONFIG, workflow)
+CAPTURE_JOBS = CaptureJobs(CONFIG, workflow)
+TARGETS += CAPTURE_JOBS.receipts
+
+
+rule capture:
+    input:
+        CAPTURE_JOBS.receipts,
+    localrule: True
+
+
+rule record_capture:
+    input:
+        request=CAPTURE_JOBS.request,
+    output:
+        receipt=CONFIG.captures / "{capture}.receipt.json",
+    log:
+        "logs/capture/{capture}.log",
+    wildcard_constraints:
+        capture="|".join(map(re.escape, CAPTURE_JOBS.captures)) or "(?!)",
+    conda:
+        partial(CAPTURE_JOBS.conda_env, default=ROOT / "envs/gpu.yaml")
+    resources:
+        **gpu_job(CAPTURE_JOBS.shape),
+    params:
+        reason=CAPTURE_JOBS.reason,
+    message:
+        "Capturing {wildcards.capture}: {params.reason}"
+    shell:
+        "{PYTHON} -m tracefold.workflow.capture {input.request:q} {log:q}"

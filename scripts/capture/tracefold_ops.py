@@ -1,0 +1,33 @@
+"""The built-in workload's fused operations: Triton on a GPU, and plain torch elsewhere."""
+
+import importlib
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+
+@torch.library.custom_op("tracefold::rms_norm", mutates_args=())
+def rms_norm(x: Tensor, weight: Tensor) -> Tensor:
+    scale = torch.rsqrt(x.float().square().mean(-1, keepdim=True) + 1e-6)
+    return (x.float() * scale * weight).to(x.dtype)
+
+
+@torch.library.custom_op("tracefold::silu_and_mul", mutates_args=())
+def silu_and_mul(x: Tensor) -> Tensor:
+    gate, up = x.float().chunk(2, -1)
+    return (functional.silu(gate) * up).to(x.dtype)
+
+
+@torch.library.custom_op("tracefold::grouped_gemm", mutates_args=())
+def grouped_gemm(x: Tensor, weights: Tensor, ends: Tensor) -> Tensor:
+    """Rows `ends[e - 1]` to `ends[e]` of x, times the transpose of `weights[e]`."""
+    groups = x.tensor_split(ends[:-1].tolist())
+    return torch.cat([rows @ weights[expert].T for expert, rows in enumerate(groups)])
+
+
+def use_triton() -> None:
+    kernels = importlib.import_module("tracefold_kernels")
+    rms_norm.register_kernel("cuda")(kernels.rms_norm)
+    silu_and_mul.register_kernel("cuda")(kernels.silu_and_mul)
+    grouped_gemm.register_kernel("cuda")(kernels.grouped_gemm)

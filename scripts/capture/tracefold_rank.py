@@ -1,0 +1,326 @@
+"""Run one rank of a capture. Needs only Python 3.8, so that it also runs in users' containers.
+
+    enter      started by srun, mpirun or tracefold: works out the rank, and applies the prefix
+    supervise  inside the prefix: starts nsys with a bare environment, and records the outcome
+    run        inside nsys: restores the environment, and runs the command
+
+A report stores nsys's environment, its command line and what the program writes to nsys's pipes.
+So the variables and the command travel in files, and the output goes straight to the log.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import json
+import os
+import re
+import shlex
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+SCRIPT = Path(__file__).absolute()
+POLL_S = 0.05
+GRACE_S = 3
+SALVAGE_S = 10
+PR_SET_CHILD_SUBREAPER = 36
+
+# What nsys needs, and what tells a reader of the trace which rank it is.
+FOR_NSYS = re.compile(
+    r"PATH|HOME|USER|TMPDIR|LD_LIBRARY_PATH|CUDA_VISIBLE_DEVICES|CUDA_DEVICE_ORDER|RANK|WORLD_SIZE"
+    r"|LOCAL_RANK|LOCAL_WORLD_SIZE|NSYS_(CONFIG_DIRECTIVES|TMPDIR|NVTX_PROFILER_REGISTER_ONLY)"
+)
+RANK_VARIABLES = {
+    "local": [("RANK", "LOCAL_RANK", "LOCAL_WORLD_SIZE")],
+    "srun": [("SLURM_PROCID", "SLURM_LOCALID", "LOCAL_WORLD_SIZE")],
+    "mpirun": [
+        ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_SIZE"),
+        ("PMI_RANK", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"),
+    ],
+}
+
+
+def enter(attempt: Path) -> None:
+    job = json.loads((attempt / "job.json").read_text())
+    variables = rank_variables(job, dict(os.environ))
+    os.environ.update(variables)
+    with (attempt / f"rank{variables['RANK']}.log").open("a") as log, Path(os.devnull).open() as no:
+        for source, target in ((no, 0), (log, 1), (log, 2)):
+            os.dup2(source.fileno(), target)
+    # As arguments, the variables also get into a container that starts with a clean environment.
+    inner = shlex.join([*job["python"], str(SCRIPT), "supervise", str(attempt)])
+    inner += " " + shlex.join(f"{name}={value}" for name, value in variables.items())
+    os.execvp("bash", ["bash", "-e", "-c", f"{job['prefix'].strip()} {inner}"])
+
+
+def rank_variables(job: dict[str, Any], given: dict[str, str]) -> dict[str, str]:
+    if job["launcher"] == "srun":
+        groups = re.findall(r"(\d+)(?:\(x(\d+)\))?", given["SLURM_STEP_TASKS_PER_NODE"])
+        per_node = [tasks for tasks, nodes in groups for _ in range(int(nodes or 1))]
+        given["LOCAL_WORLD_SIZE"] = per_node[int(given["SLURM_NODEID"])]
+    names = next(names for names in RANK_VARIABLES[job["launcher"]] if names[0] in given)
+    rank, local_rank, local_size = (int(given[name]) for name in names)
+    variables = {}
+    gpus = [gpu for gpu in given.get("CUDA_VISIBLE_DEVICES", "").split(",") if gpu]
+    each = job["gpus_per_rank"]
+    if job["shared_gpus"]:
+        # NCCL refuses two ranks on one GPU, unless it takes them for separate machines.
+        gpus = [gpus[(local_rank * each + i) % len(gpus)] for i in range(min(each, len(gpus)))]
+        local_rank, local_size = 0, 1
+        variables.update(NCCL_HOSTID=f"rank{rank}", NCCL_SOCKET_IFNAME="lo", NCCL_IB_DISABLE="1")
+    elif each > 1 and len(gpus) > each:
+        gpus = gpus[local_rank * each :][:each]
+    if gpus:
+        variables["CUDA_VISIBLE_DEVICES"] = ",".join(gpus)
+    return {
+        **variables,
+        "RANK": str(rank),
+        "LOCAL_RANK": str(local_rank),
+        "LOCAL_WORLD_SIZE": str(local_size),
+        **job["variables"],
+    }
+
+
+def supervise(attempt: Path, *assignments: str) -> int:
+    job = json.loads((attempt / "job.json").read_text())
+    stop = Stop(os.getppid())
+    for name, value in (assignment.split("=", 1) for assignment in assignments):
+        # A container runtime may have renumbered the GPUs.
+        if name != "CUDA_VISIBLE_DEVICES" or name not in os.environ:
+            os.environ[name] = value
+    rank = int(os.environ["RANK"])
+    status: dict[str, Any] = {
+        "rank": rank,
+        "local_rank": int(os.environ["LOCAL_RANK"]),
+        "host": socket.gethostname(),
+        "node": os.environ.get("SLURMD_NODENAME"),
+    }
+
+    def record(state: str, cause: str | None = None) -> None:
+        status.update(state=state, cause=cause)
+        status.setdefault("ended", None if state == "running" else time.time())
+        write_json(attempt / f"rank{rank}.json", status)
+        if state == "running":
+            del status["ended"]
+
+    os.environ.update({name: expand(value) for name, value in job["environment"].items()})
+    paths = [os.environ.get("PYTHONPATH"), str(SCRIPT.parent)]
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+    os.environ.setdefault("PYTHONUNBUFFERED", "1")
+    gpus = own_gpus(job["gpus_per_rank"])
+    status.update(describe_gpu(gpus[0]) if gpus else {})
+    bare = {name: value for name, value in os.environ.items() if FOR_NSYS.fullmatch(name)}
+    report = attempt / f"report_np{os.environ['WORLD_SIZE']}_rank{rank}.nsys-rep"
+    profile = []
+    if rank in job["ranks"]:
+        nsys = next(filter(None, map(shutil.which, job["nsys"])), None)
+        if not nsys:
+            record("failed", f"found no nsys (tried {', '.join(job['nsys'])})")
+            return 1
+        version = re.search(r"\d[\d.]+", output([nsys, "--version"]))
+        status["nsys_version"] = version and version[0]
+        known = output([nsys, "profile", "--help"])
+        flags = [flag for flag in job["nsys_flags_if_known"] if flag.split("=")[0] in known]
+        # nsys expands % in the report's name.
+        profile = [
+            nsys,
+            "profile",
+            *flags,
+            *job["nsys_flags"],
+            "-o",
+            str(report).replace("%", "%%"),
+        ]
+        if job["gpu_metrics"] and gpus:
+            # Only one nsys at a time can sample a GPU.
+            bare["CUDA_VISIBLE_DEVICES"] = ",".join(gpus)
+    record("running")
+
+    with tempfile.TemporaryDirectory(prefix="tracefold-") as folder:
+        private = Path(folder)
+        order = {"bare": bare, "full": dict(os.environ), "command": job["command"]}
+        order.update(log=str(attempt / f"rank{rank}.log"), supervisor=os.getpid())
+        write_json(private / "order.json", order)
+        inner = [sys.executable, "-IS", str(SCRIPT), "run", folder]
+        process = subprocess.Popen([*profile, *inner], env=bare)
+        while not stop.requested() and not has_ended(private, process):
+            time.sleep(POLL_S)
+        cause = program_failure(private, job["nsys_ends_program"], process)
+        if cause and not stop.requested():
+            record("failed", cause)
+        # nsys is writing the report now. That of a crash is of some use, but holds up the job.
+        deadline = time.monotonic() + (SALVAGE_S if cause else float("inf"))
+        while process.poll() is None and not stop.requested() and time.monotonic() < deadline:
+            time.sleep(POLL_S)
+        end_descendants()
+
+    if status["state"] == "running":
+        if stop.requested():
+            record("stopped", "was stopped by a signal")
+        elif profile and not (report.exists() and report.stat().st_size):
+            record("failed", "ran to its end, but nsys wrote no report. " + no_report_hint(job))
+        elif process.returncode and not job["nsys_ends_program"]:
+            record("failed", f"ran to its end, but nsys exited with status {process.returncode}")
+        else:
+            record("done")
+    return int(status["state"] != "done")
+
+
+def has_ended(private: Path, process: subprocess.Popen[bytes]) -> bool:
+    if (private / "exit.json").exists():
+        return True
+    # With --duration and --kill=none, the program outlives nsys.
+    started = private / "pid.json"
+    return process.poll() is not None and not (started.exists() and alive(int(started.read_text())))
+
+
+def program_failure(private: Path, nsys_ends_it: bool, nsys: subprocess.Popen[bytes]) -> str | None:
+    if not (private / "pid.json").exists():
+        return f"never started: nsys exited with status {nsys.poll()}"
+    if not (private / "exit.json").exists():
+        return "was killed"
+    code, stopped = json.loads((private / "exit.json").read_text())
+    if stopped:
+        return None if nsys_ends_it else "was stopped by a signal"
+    number = -code if code < 0 else code - 128
+    if number in set(signal.Signals):
+        memory = ", as when memory runs out" if number == signal.SIGKILL else ""
+        return f"was killed by {signal.Signals(number).name}{memory}"
+    return f"exited with status {code}" if code else None
+
+
+def no_report_hint(job: dict[str, Any]) -> str:
+    if any(flag.startswith(("--capture-range=", "-c")) for flag in job["nsys_flags"]):
+        return "Did the program open the capture range?"
+    return "Is the disk full, or does nsys lack libdw.so.1? Run `tracefold doctor` on that node"
+
+
+def run(private: Path) -> int:
+    order = json.loads((private / "order.json").read_text())
+    (private / "order.json").unlink()
+    stop = Stop(order["supervisor"])
+    write_json(private / "pid.json", os.getpid())
+    environment = order["full"]
+    for name, value in os.environ.items():
+        if order["bare"].get(name) == value or name == "LC_CTYPE":  # Python sets that one.
+            continue
+        extends = name.endswith(("PATH", "PRELOAD")) and "INJECTION" not in name
+        if extends and name not in order["bare"] and environment.get(name):
+            value = f"{value}:{environment[name]}"
+        environment[name] = value
+    (private / "command").write_bytes(order["command"].encode())
+    with Path(order["log"]).open("a") as log:
+        program = subprocess.Popen(
+            ["bash", "-e", "-o", "pipefail", str(private / "command")],
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+        )
+    while program.poll() is None and not stop.requested():
+        time.sleep(POLL_S)
+    if stopped := stop.requested():
+        end_descendants()
+    write_json(private / "exit.json", [program.poll(), stopped])
+    return 0
+
+
+class Stop:
+    """Notices a signal, or the death of the process that this one works for."""
+
+    def __init__(self, owner: int) -> None:
+        self.owner, self.signalled = owner, False
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            signal.signal(number, lambda *_: setattr(self, "signalled", True))
+        # Orphans become children of this process, where end_descendants finds them.
+        ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+    def requested(self) -> bool:
+        # The first process of a container has parent 0.
+        return self.signalled or (self.owner > 0 and not alive(self.owner))
+
+
+def process_state(pid: int | str) -> list[str]:
+    """The state, the parent and so on. A process that is gone counts as a zombie."""
+    try:
+        return Path(f"/proc/{pid}/stat").read_text(errors="replace").rpartition(")")[2].split()
+    except OSError:
+        return ["Z", "0"]
+
+
+def alive(pid: int) -> bool:
+    try:
+        os.kill(pid, 0)
+    except PermissionError:  # Another user's, such as slurmstepd, which /proc may hide.
+        return True
+    except ProcessLookupError:
+        return False
+    return process_state(pid)[0] != "Z"
+
+
+def descendants() -> list[int]:
+    states = {int(path.name): process_state(path.name) for path in Path("/proc").glob("[0-9]*")}
+    found = [os.getpid()]
+    for parent in found:
+        found += [pid for pid, state in states.items() if state[1:2] == [str(parent)]]
+    return [pid for pid in found[1:] if states[pid][0] != "Z"]
+
+
+def end_descendants() -> None:
+    for number in (signal.SIGTERM, signal.SIGKILL):
+        for pid in descendants():
+            with contextlib.suppress(OSError):
+                os.kill(pid, number)
+        deadline = time.monotonic() + GRACE_S
+        while descendants() and time.monotonic() < deadline:
+            time.sleep(POLL_S)
+
+
+def own_gpus(each: int) -> list[str]:
+    local_rank = int(os.environ["LOCAL_RANK"])
+    if "CUDA_VISIBLE_DEVICES" not in os.environ:
+        return [str(local_rank * each + i) for i in range(each)]
+    visible = [gpu for gpu in os.environ["CUDA_VISIBLE_DEVICES"].split(",") if gpu]
+    return visible if len(visible) <= each else visible[local_rank * each :][:each]
+
+
+def describe_gpu(gpu: str) -> dict[str, str]:
+    query = ["--query-gpu=index,uuid,driver_version,name", "--format=csv,noheader"]
+    for row in output(["nvidia-smi", *query]).splitlines():
+        fields = row.split(", ", 3)
+        if len(fields) == 4 and (fields[0] == gpu or fields[1].startswith(gpu)):
+            return {"gpu_uuid": fields[1], "driver": fields[2], "gpu": fields[3]}
+    return {}
+
+
+def expand(value: str) -> str:
+    """`$NAME` and `${NAME}` as in a shell, where an unset one is empty; `$$` is a dollar sign."""
+
+    def value_of(found: re.Match[str]) -> str:
+        return "$" if found[0] == "$$" else os.environ.get(found[1] or found[2], "")
+
+    return re.sub(r"\$\$|\$([A-Za-z_]\w*)|\$\{(\w+)\}", value_of, value)
+
+
+def output(command: list[str]) -> str:
+    try:
+        return subprocess.run(command, capture_output=True, text=True).stdout
+    except OSError:
+        return ""
+
+
+def write_json(path: Path, content: Any) -> None:
+    scratch = path.with_suffix(".partial")
+    scratch.write_text(json.dumps(content))
+    scratch.replace(path)
+
+
+if __name__ == "__main__":
+    stages: dict[str, Any] = {"enter": enter, "supervise": supervise, "run": run}
+    sys.exit(stages[sys.argv[1]](Path(sys.argv[2]), *sys.argv[3:]))

@@ -1,0 +1,49 @@
+"""The flags for `nsys profile`."""
+
+from tracefold.config.capture import NsysOptions
+
+SHORT_NAMES = {
+    "-t": "--trace",
+    "-s": "--sample",
+    "-c": "--capture-range",
+    "-p": "--nvtx-capture",
+    "-d": "--duration",
+}
+
+# Older releases lack these, so each rank asks its own nsys.
+IF_KNOWN = {"--cuda-event-trace": "false", "--cuda-graph-trace": "node"}
+
+
+def profile_flags(options: NsysOptions) -> list[str]:
+    own = {
+        "--trace": ",".join(options.trace),
+        "--sample": "none",
+        "--cpuctxsw": "none",
+        # Otherwise a helper process that lingers would hold the GPUs until the time limit.
+        "--wait": "primary",
+    }
+    if options.capture_range == "cudaProfilerApi":
+        own |= {"--capture-range": "cudaProfilerApi", "--capture-range-end": "stop"}
+    elif options.capture_range not in (None, "none"):
+        own |= {"--capture-range": "nvtx", "--capture-range-end": "stop"}
+        own["--nvtx-capture"] = str(options.capture_range)
+    if options.gpu_metrics:
+        own["--gpu-metrics-devices"] = "cuda-visible"
+    return [*_not_replaced(own, options), *options.flags]
+
+
+def flags_if_known(options: NsysOptions) -> list[str]:
+    return _not_replaced(IF_KNOWN, options)
+
+
+def ends_program(options: NsysOptions) -> bool:
+    """Whether the flags make nsys end the program, which then is no failure."""
+    return "--duration" in _names(options) or any("-shutdown" in flag for flag in options.flags)
+
+
+def _not_replaced(flags: dict[str, str], options: NsysOptions) -> list[str]:
+    return [f"{name}={value}" for name, value in flags.items() if name not in _names(options)]
+
+
+def _names(options: NsysOptions) -> set[str]:
+    return {SHORT_NAMES.get(flag[:2], flag.partition("=")[0]) for flag in options.flags}
