@@ -1,0 +1,65 @@
+"""Tables as dataclasses of equally long NumPy arrays, and the array idioms that stages share."""
+
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, fields
+from typing import Any, Self, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+T = TypeVar("T", bound=Hashable)
+
+NONE = -1
+"""In a column of ids or indices: there is none."""
+
+
+@dataclass(frozen=True)
+class Columns:
+    def __len__(self) -> int:
+        return len(getattr(self, fields(self)[0].name))
+
+    def __getitem__(self, index: Array | slice) -> Self:
+        return type(self)(*(getattr(self, field.name)[index] for field in fields(self)))
+
+    @classmethod
+    def concatenate(cls, tables: Sequence[Self]) -> Self:
+        return cls(*(np.concatenate([getattr(t, f.name) for t in tables]) for f in fields(cls)))
+
+    @classmethod
+    def from_rows(cls, rows: Sequence[Sequence[int]]) -> Self:
+        return cls(*np.array(rows, np.int64).reshape(-1, len(fields(cls))).T.copy())
+
+
+def encode(values: Iterable[T]) -> tuple[list[T], Array]:
+    """The distinct values in order of appearance, and each value's index among them."""
+    index: dict[T, int] = {}
+    codes = np.array([index.setdefault(value, len(index)) for value in values], np.int64)
+    return list(index), codes
+
+
+def lookup(keys: Array, wanted: Array) -> Array:
+    """For each wanted value, the index of the first equal key, or NONE."""
+    if not len(keys):
+        return np.full(len(wanted), NONE)
+    order = np.argsort(keys, kind="stable")
+    found = order[np.searchsorted(keys[order], wanted).clip(max=len(keys) - 1)]
+    return np.where(keys[found] == wanted, found, NONE)
+
+
+def pick(values: Array, index: Array, missing: Any = NONE) -> Array:
+    """`values[index]`, with `missing` where the index is NONE."""
+    return np.append(values, np.array(missing, values.dtype))[index]
+
+
+def sum_by(group: Array, values: Array, groups: int) -> Array:
+    """Sums per group. Unlike `bincount`, exact for integers."""
+    sums = np.zeros(groups, values.dtype)
+    np.add.at(sums, group, values)
+    return sums
+
+
+def slices_of(group: Array) -> list[slice]:
+    """The stretches of equal values."""
+    edges = [0, *(np.flatnonzero(group[1:] != group[:-1]) + 1).tolist(), len(group)]
+    return list(map(slice, edges, edges[1:])) if len(group) else []

@@ -1,0 +1,99 @@
+"""Exports .nsys-rep files to SQLite, once per content, and never beside the user's traces."""
+
+import os
+import re
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from tracefold.errors import InputError
+from tracefold.export.locate import find_nsys
+from tracefold.files import atomic, write_text
+from tracefold.fingerprints import digest, short_hash, stamp
+from tracefold.read.discover import REPORT, format_of
+
+REPORT_MAGIC = b"NVIDIA Tegra Profiler Report"
+SLOW_EXPORT_BYTES = 10 * 2**20
+
+
+@dataclass(frozen=True)
+class Cache:
+    """What a results folder keeps of its traces. It can be deleted at any time."""
+
+    results: Path
+    nsys: Path | None = None
+
+    @property
+    def folder(self) -> Path:
+        return self.results / ".tracefold"
+
+    def of(self, trace: Path) -> Path:
+        return self.folder / "traces" / f"{trace.name[:80]}-{short_hash(os.path.abspath(trace))}"  # noqa: PTH100
+
+
+def content_id(trace: Path, cache: Cache) -> str:
+    """A hash of the trace, which is read again only when the file may have changed."""
+    try:
+        now, memo = stamp(trace), cache.of(trace) / "content"
+        then, _, known = (memo.read_text() if memo.exists() else "").partition(" ")
+        if now == then:
+            return known
+        content = digest(trace)
+    except OSError as error:
+        raise InputError(f"{trace}: {error.strerror}.") from error
+    write_text(memo, f"{now} {content}")
+    return content
+
+
+def readable_form(trace: Path, cache: Cache) -> Path:
+    """The trace itself, or for a .nsys-rep its export, which is made if need be."""
+    content = content_id(trace, cache)
+    if not trace.stat().st_size:
+        raise InputError(f"{trace}: the file is empty. Copy or capture it again.")
+    if format_of(trace) != REPORT:
+        return trace
+    export = cache.of(trace) / f"{content}.sqlite"
+    if not export.exists():
+        for outdated in export.parent.glob("*.sqlite"):
+            outdated.unlink()
+        _export(trace, export, cache.nsys)
+    return export
+
+
+def _export(report: Path, export: Path, configured_nsys: Path | None) -> None:
+    with report.open("rb") as file:
+        if file.read(len(REPORT_MAGIC)) != REPORT_MAGIC:
+            raise InputError(f"{report}: not an Nsight Systems report. Copy or capture it again.")
+    try:
+        nsys = find_nsys(configured_nsys)
+    except InputError as error:
+        raise InputError(f"{report}: exporting it needs nsys, but {error}") from error
+    if report.stat().st_size > SLOW_EXPORT_BYTES:
+        print(f"exporting {report}", file=sys.stderr)
+    # A failed export can leave an openable file, so only a successful one gets the name.
+    with atomic(export) as scratch:
+        options = ["--type=sqlite", "--quiet=false", "--include-json=true"]
+        # nsys expands % patterns in its output path, so it is given a bare name.
+        done = subprocess.run(
+            [nsys, "export", *options, f"--output={scratch.name}", report.absolute()],
+            cwd=scratch.parent,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            errors="replace",
+        )
+        if done.returncode or not scratch.exists():
+            raise InputError(f"{report}: {_cause(done.stdout)}")
+
+
+def _cause(output: str) -> str:
+    said = " ".join(re.sub(r"\[[= \d%]*\]|Processing \d+ events:?", "", output).split())[-400:]
+    if re.search("newer|version|upgrade", said, re.IGNORECASE):
+        remedy = (
+            "It is from a newer nsys than this one: export it with that version, or name one with "
+            "--nsys."
+        )
+    else:
+        remedy = "It may be cut short, or the disk full. Copy or capture it again."
+    return f"nsys could not export it. {remedy} nsys said: {said}"

@@ -1,0 +1,1 @@
+"""Readers: each turns one trace format into the columns of `events.Trace`."""
