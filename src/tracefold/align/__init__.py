@@ -1,0 +1,1 @@
+"""Merging sequences: one routine for runs, problems, ranks, world sizes and versions."""

@@ -1,0 +1,1 @@
+"""Attribution: gives each GPU event its launch, its run and its path."""

@@ -1,0 +1,171 @@
+"""Divides a rank's work into problems and runs, and decides which runs are kept."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from tracefold.attribute.markers import RUN, Markers
+from tracefold.attribute.names import HIDDEN_PREFIXES, without_numbers
+from tracefold.attribute.steps import OPERATOR, Work, find_steps, run_of, runs_among
+from tracefold.columns import NONE, Array, encode
+from tracefold.errors import InputError
+from tracefold.read.events import STILL_OPEN, THREAD_BITS, Ranges, Role, main_thread
+from tracefold.settings import Settings
+
+WHOLE_TRACE = "whole trace"
+
+
+@dataclass(frozen=True)
+class Problem:
+    title: str
+    runs: Array  # all of them, as indices into Runs
+    spec: dict[str, Any] = field(default_factory=dict)
+    announced: int | None = None
+    warmup: int = 0
+    unfinished: bool = False  # the last run was cut off, and would lower the means
+
+    @property
+    def kept(self) -> Array:
+        return self.runs[self.warmup : len(self.runs) - self.unfinished]
+
+
+@dataclass(frozen=True)
+class Runs:
+    found_by: str  # "markers", "repetition", "step setting" or "none"
+    names: list[str]
+    owner: Array  # the thread that owns each run
+    problems: list[Problem]
+    of_event: Array
+    is_run_range: Array  # per range
+
+
+def find_runs(
+    ranges: Ranges,
+    texts: list[str],
+    names: list[str],
+    markers: Markers,
+    work: Work,
+    settings: Settings,
+) -> Runs:
+    """`texts` and `names` are the raw and the plain form of each range text."""
+    eligible = (ranges.role == Role.RANGE) & ~_where(
+        ranges, [t.startswith(HIDDEN_PREFIXES) for t in texts]
+    )
+    marked = eligible & _where(ranges, [bool(RUN.match(text)) for text in texts])
+    if settings.step is not None:
+        found_by, pattern = "step setting", re.compile(settings.step)
+        is_run = eligible & _where(ranges, [bool(pattern.search(text)) for text in texts])
+    elif marked.any():
+        found_by, is_run = "markers", marked
+    else:
+        found_by, is_run = "repetition", np.zeros(len(ranges), bool)
+        is_operator = _where(ranges, [bool(OPERATOR.match(text)) for text in texts])
+        is_run[find_steps(ranges, eligible & ~is_operator, names, work)] = True
+
+    chosen = runs_among(ranges, np.flatnonzero(is_run), work)
+    of_event = run_of(ranges[chosen], work)
+    if found_by != "markers":  # as the empty step with which the PyTorch profiler ends
+        chosen = chosen[np.unique(of_event[of_event != NONE])]
+        of_event = run_of(ranges[chosen], work)
+    if not len(chosen):
+        if settings.step is not None:
+            raise InputError(
+                f"no range that holds GPU work matches the step pattern {settings.step!r}. "
+                f"Frequent ranges: {frequent_names(ranges[eligible], names)}."
+            )
+        return _one_run(ranges, work, settings)
+
+    runs = ranges[chosen]
+    run_names = [names[text] for text in runs.text.tolist()]
+    events = np.bincount(of_event[of_event != NONE], minlength=len(runs))
+    problems = [
+        _with_warmup(problem, markers if found_by == "markers" else None, runs, events, settings)
+        for problem in _problems(
+            runs,
+            [texts[t] for t in runs.text.tolist()] if found_by == "markers" else run_names,
+            markers,
+            found_by == "markers",
+        )
+    ]
+    _refuse_all_warmup(problems)
+    hidden = marked.copy()
+    hidden[chosen] = True
+    return Runs(found_by, run_names, runs.thread, problems, of_event, hidden)
+
+
+def frequent_names(ranges: Ranges, names: list[str]) -> str:
+    counts = Counter(names[text] for text in ranges.text.tolist())
+    return ", ".join(repr(name) for name, _ in counts.most_common(8)) or "none"
+
+
+def _where(ranges: Ranges, per_text: list[bool]) -> Array:
+    return np.array(per_text, bool)[ranges.text]
+
+
+def _one_run(ranges: Ranges, work: Work, settings: Settings) -> Runs:
+    problem = Problem(WHOLE_TRACE, np.array([0]), warmup=settings.warmup_times or 0)
+    _refuse_all_warmup([problem])
+    launched = work.thread != NONE
+    owner = NONE
+    if launched.any():
+        owner = int(work.thread[launched][work.launch_ns[launched].argmin()])
+        if (main := main_thread(owner >> THREAD_BITS)) in ranges.thread or main in work.thread:
+            owner = main
+    everything = np.zeros(len(work.thread), np.int64)
+    return Runs(
+        "none", [WHOLE_TRACE], np.array([owner]), [problem], everything, np.zeros(len(ranges), bool)
+    )
+
+
+def _problems(runs: Ranges, names: list[str], markers: Markers, marked: bool) -> list[Problem]:
+    spec = np.searchsorted(markers.problem_starts_ns, runs.start_ns, side="right") - 1
+    titles = names if marked else [without_numbers(name) for name in names]
+    # A problem's marker gathers the runs that follow it. Without one, their title does.
+    _, problem_of = encode(
+        title if index == NONE else index
+        for index, title in zip(spec.tolist(), titles, strict=True)
+    )
+    problems, seen = [], Counter[str]()
+    for index in range(problem_of.max() + 1):
+        members = np.flatnonzero(problem_of == index)
+        title = titles[members[-1]]
+        seen[title] += 1
+        title += f" ({seen[title]})" if seen[title] > 1 else ""
+        own_spec = spec[members[0]]
+        problems.append(
+            Problem(title, members, {} if own_spec == NONE else markers.specs[own_spec])
+        )
+    return problems
+
+
+def _with_warmup(
+    problem: Problem, markers: Markers | None, runs: Ranges, events: Array, settings: Settings
+) -> Problem:
+    announced = markers.announced_runs if markers else None
+    *earlier, last = problem.runs
+    interrupted = runs.end_ns[last] == STILL_OPEN or len(problem.runs) < (announced or 0)
+    by_default = markers.warmup_times if markers else 0
+    return replace(
+        problem,
+        announced=announced,
+        warmup=by_default if settings.warmup_times is None else settings.warmup_times,
+        unfinished=bool(interrupted and earlier and events[last] < events[earlier].min()),
+    )
+
+
+def _refuse_all_warmup(problems: list[Problem]) -> None:
+    """A program that died in one problem's warm-up costs only that problem."""
+    any_kept = any(len(problem.kept) for problem in problems)
+    for problem in problems:
+        died = len(problem.runs) < (problem.announced or 0) and problem.warmup < (
+            problem.announced or 0
+        )
+        if not len(problem.kept) and not (any_kept and (died or problem.unfinished)):
+            raise InputError(
+                f"more warm-up than runs: {problem.title!r} has {len(problem.runs)}, and "
+                f"{problem.warmup} are dropped as warm-up. Lower --warmup-times (`warmup_times` "
+                "in the config)."
+            )

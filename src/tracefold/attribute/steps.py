@@ -1,0 +1,128 @@
+"""Finds the runs of a trace without markers."""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+
+from tracefold.attribute.names import template
+from tracefold.columns import NONE, Array, encode, pick, slices_of, sum_by
+from tracefold.read.events import THREAD_BITS, Ranges, main_thread
+
+PROFILER_STEP = template("ProfilerStep#0")
+
+# A call into a library is no step, however often it repeats and however long its kernels take.
+# The second line has the operators of `emit_nvtx`, which writes users' ranges without either sign.
+OPERATOR = re.compile(
+    r"(aten|autograd|c10d|cub|thrust|prims)::|MPI_|nccl|cublas|cudnn|(TSL:)?Thunk"
+    r"|[^,]*, seq = \d|\w+::[^,]*, op_id = \d"
+)
+
+# A side thread's ranges, such as a data loader's, may span the steps in time without being steps.
+MIN_OWN_SHARE = 0.05
+
+
+@dataclass(frozen=True)
+class Work:
+    """One rank's GPU events, with their launches."""
+
+    launch_ns: Array
+    thread: Array  # NONE: the launch is not in the trace
+    stream: Array
+    start_ns: Array
+    duration_ns: Array
+
+
+def outermost(ranges: Ranges, chosen: Array) -> Array:
+    """In start order, those of the chosen ranges that no other on their thread contains."""
+    chosen = chosen[
+        np.lexsort((-ranges.end_ns[chosen], ranges.start_ns[chosen], ranges.thread[chosen]))
+    ]
+    kept = np.ones(len(chosen), bool)
+    for on_thread in slices_of(ranges.thread[chosen]):
+        ends = ranges.end_ns[chosen[on_thread]]
+        kept[on_thread][1:] = ends[1:] > np.maximum.accumulate(ends)[:-1]
+    return chosen[kept][np.argsort(ranges.start_ns[chosen[kept]], kind="stable")]
+
+
+def runs_among(ranges: Ranges, chosen: Array, work: Work) -> Array:
+    """Of a process's ranges, this rank's runs: with a thread per GPU, those on its own threads."""
+    on_launcher = np.isin(ranges.thread[chosen], np.unique(work.thread))
+    return outermost(ranges, chosen[on_launcher] if on_launcher.any() else chosen)
+
+
+def run_of(runs: Ranges, work: Work) -> Array:
+    """For each launch, the run open on its own thread, else the latest open on any, or NONE."""
+
+    def latest_open(among: Array, time_ns: Array) -> Array:
+        started = pick(among, np.searchsorted(runs.start_ns[among], time_ns, side="right") - 1)
+        return np.where(time_ns < pick(runs.end_ns, started), started, NONE)
+
+    run = np.full(len(work.thread), NONE)
+    for thread in np.unique(runs.thread):
+        on_thread = latest_open(np.flatnonzero(runs.thread == thread), work.launch_ns)
+        is_own = (on_thread != NONE) & (work.thread == thread)
+        is_taken = (run != NONE) & (runs.thread[run] == work.thread)
+        run = np.where(is_own | ~is_taken & (on_thread > run), on_thread, run)
+    return np.where(work.thread == NONE, NONE, run)
+
+
+def find_steps(ranges: Ranges, eligible: Array, names: list[str], work: Work) -> Array:
+    """The instances of the outermost range that repeats and holds most of the GPU time.
+
+    `names` has the plain name of each text. The result is empty if there is no such range.
+    """
+    templates, template_of = encode(map(template, names))
+    group = template_of[ranges.text]
+    total = work.duration_ns.sum()
+
+    # An upper bound on each group's time, which rules out all but a few.
+    order = np.argsort(work.launch_ns, kind="stable")
+    times, before = work.launch_ns[order], np.append(0, np.cumsum(work.duration_ns[order]))
+    spanned = (
+        before[np.searchsorted(times, ranges.end_ns)]
+        - before[np.searchsorted(times, ranges.start_ns)]
+    )
+    at_most = sum_by(group[eligible], spanned[eligible], len(templates))
+    at_most[at_most > 0] += work.duration_ns[work.thread == NONE].sum()
+
+    best, best_lengths = np.empty(0, np.int64), np.zeros(len(work.thread), np.int64)
+    for candidate in np.flatnonzero(2 * at_most > total):
+        steps = runs_among(ranges, np.flatnonzero(eligible & (group == candidate)), work)
+        runs = ranges[steps]
+        run = run_of(runs, work)
+        run = run[anchors(run, work)]
+        held = run != NONE
+        own_ns = work.duration_ns[held & (runs.thread[run] == work.thread)].sum()
+        on_main = runs.thread[0] == main_thread(int(runs.thread[0]) >> THREAD_BITS)
+        repeats = len(np.unique(run[held])) > 1 or templates[candidate] == PROFILER_STEP
+        if not (repeats and 2 * work.duration_ns[held].sum() > total):
+            continue
+        if not on_main and own_ns < MIN_OWN_SHARE * total:
+            continue
+        # Two ranges that each hold most of the time share some launches: there, which is longer?
+        lengths = np.where(held, (runs.end_ns - runs.start_ns)[run], 0)
+        shared = held & (best_lengths > 0)
+        if not len(best) or (np.sign(lengths - best_lengths) * work.duration_ns)[shared].sum() > 0:
+            best, best_lengths = steps, lengths
+    return best
+
+
+def anchors(run: Array, work: Work) -> Array:
+    """For an event without a launch, the one before it on its stream, if that and the one after
+    are of one run: then so is the event. For any other event, itself."""
+    anchor, has_launch = np.arange(len(run)), work.thread != NONE
+    if has_launch.all():
+        return anchor
+    order = np.lexsort((work.start_ns, work.stream))
+    position = np.arange(len(order))
+    before = pick(order, np.maximum.accumulate(np.where(has_launch[order], position, NONE)))
+    after = np.minimum.accumulate(np.where(has_launch[order], position, len(order))[::-1])[::-1]
+    after = np.append(order, NONE)[after]
+    agree = (
+        (pick(work.stream, before) == work.stream[order])
+        & (pick(work.stream, after) == work.stream[order])
+        & (pick(run, before) == pick(run, after))
+    )
+    anchor[order[agree]] = before[agree]
+    return anchor
