@@ -1,0 +1,1 @@
+"""The per-rank stage: export, read, attribute, classify and fold, with a cache."""

@@ -1,0 +1,141 @@
+"""Analyses trace files into per-rank summaries, reusing those that are still right."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import msgspec
+
+from tracefold.analyze.identity import canonical_place
+from tracefold.analyze.record import Part, Record
+from tracefold.attribute.borrow import Donor, borrow_labels, donors_of
+from tracefold.attribute.rank import Unit, attribute, split_units
+from tracefold.classify.kernels import classify
+from tracefold.classify.rules import load_rules
+from tracefold.errors import InputError
+from tracefold.export.reports import Cache, content_id, readable_form
+from tracefold.files import write_text
+from tracefold.fingerprints import code_version, digest, short_hash
+from tracefold.fold.calls import rank_in_largest_communicator
+from tracefold.fold.rank import fold_rank
+from tracefold.fold.summary import KernelName, Note, Summary, save_summary
+from tracefold.parallel import map_with_progress
+from tracefold.read.discover import find_traces
+from tracefold.read.events import Trace
+from tracefold.read.trace import read_trace
+from tracefold.settings import Settings
+
+# In the trace of one rank of several, a process or GPU with less of the time is no rank.
+STRAY_SHARE = 0.01
+
+
+@dataclass(frozen=True)
+class _Job:
+    settings: Settings
+    cache: Cache
+    donors: list[Donor]
+    recipe: str  # all that a summary depends on, but for its trace
+
+
+def analyze_traces(
+    traces: Sequence[Path], settings: Settings, cache: Cache, jobs: int
+) -> list[Record]:
+    """A record per trace. A bad trace gets a record with an error; bad settings raise one."""
+    load_rules(settings.rule_files())
+    donors, donor_content = [], None
+    if settings.labels_from is not None:
+        donor = find_traces([Path(settings.labels_from)])[0]
+        donors, donor_content = _read_donors(donor, settings, cache), content_id(donor, cache)
+    rules = [digest(path) for path in settings.rule_files()]
+    job = _Job(settings, cache, donors, short_hash(code_version(), settings, rules, donor_content))
+    return map_with_progress(partial(_analyze_or_reuse, job=job), traces, jobs, "analysing traces")
+
+
+def _analyze_or_reuse(path: Path, job: _Job) -> Record:
+    folder = job.cache.of(path)
+    try:
+        version = short_hash(job.recipe, str(path), content_id(path, job.cache))
+        stored = folder / f"{version}.json"
+        if stored.exists():
+            record = msgspec.json.decode(stored.read_bytes(), type=Record)
+            if all(Path(part.summary).exists() for part in record.parts):
+                return record
+        for outdated in (*folder.glob("*.json"), *folder.glob("*.npz")):
+            outdated.unlink()
+        record = _analyze(read_trace(readable_form(path, job.cache), path), job, folder / version)
+    except InputError as error:
+        return Record(str(path), error=str(error))
+    if not record.failed:
+        write_text(stored, msgspec.json.encode(record).decode())
+    return record
+
+
+def _analyze(trace: Trace, job: _Job, prefix: Path) -> Record:
+    place = None
+    if trace.rank is not None and trace.world_size is not None and trace.world_size > 1:
+        place = (trace.rank, trace.world_size)
+    units = sorted(split_units(trace), key=lambda unit: (unit.device, unit.process))
+    strays = []
+    if (canonical_place(trace.path) or place or (0, 1))[1] > 1:
+        least_ns = STRAY_SHARE * sum(map(_gpu_ns, units))
+        strays = [unit for unit in units if _gpu_ns(unit) < least_ns]
+        units = [unit for unit in units if _gpu_ns(unit) >= least_ns]
+
+    kernels = _classify(trace, job.settings)
+    parts = []
+    for index, unit in enumerate(units):
+        part = Part(place=rank_in_largest_communicator(unit.ranges, trace.payloads))
+        parts.append(part)
+        try:
+            attributed = attribute(trace, unit, job.settings)
+        except InputError as error:
+            which = (
+                f" (process {unit.process % 2**24}, GPU {unit.device})" if len(units) > 1 else ""
+            )
+            part.error = f"{trace.path}{which}: {error}"
+            continue
+        if job.donors:
+            attributed = borrow_labels(attributed, [k.label for k in kernels], job.donors)
+        summary = fold_rank(attributed, kernels, job.settings)
+        if strays and index == 0:
+            _count_strays(summary, strays)
+        part.summary = f"{prefix}-{index}.npz"
+        save_summary(summary, Path(part.summary))
+    return Record(str(trace.path), parts, place)
+
+
+def _classify(trace: Trace, settings: Settings) -> list[KernelName]:
+    rules = load_rules(settings.rule_files())
+    return [KernelName(*classify(name, rules)) for name in trace.kernel_names]
+
+
+def _gpu_ns(unit: Unit) -> int:
+    return int((unit.events.end_ns - unit.events.start_ns).sum())
+
+
+def _count_strays(summary: Summary, strays: list[Unit]) -> None:
+    events, gpu_ns = sum(len(unit.events) for unit in strays), sum(map(_gpu_ns, strays))
+    coverage = summary.info.coverage
+    coverage.events += events
+    coverage.gpu_ns += gpu_ns
+    coverage.outside_ns += gpu_ns
+    text = (
+        f"{events:,} GPU events ({gpu_ns / 1000:,.1f} µs) ran in another process or on another GPU "
+        "than the rank's own. They count as outside the table."
+    )
+    summary.info.notes.append(Note("stray_work", "info", text))
+
+
+def _read_donors(path: Path, settings: Settings, cache: Cache) -> list[Donor]:
+    trace = read_trace(readable_form(path, cache), path)
+    try:
+        labelled = attribute(trace, max(split_units(trace), key=_gpu_ns), Settings(warmup_times=0))
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
+    if donors := donors_of(labelled, [kernel.label for kernel in _classify(trace, settings)]):
+        return donors
+    raise InputError(
+        f"{path}: no range covers its kernels, so it has no labels to lend. Give --labels-from a "
+        "trace that was captured without graphs, or from before they were recorded."
+    )

@@ -1,0 +1,1 @@
+"""Folding: reduces a rank's attributed events to a small summary."""

@@ -1,0 +1,144 @@
+"""Says what each communication kernel was asked to do: operation, communicator and size."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from tracefold.attribute.rank import Attributed
+from tracefold.columns import NONE, Array, encode
+from tracefold.fold.summary import Call, KernelName
+from tracefold.read.events import (
+    COMMUNICATOR,
+    COMMUNICATOR_RANK,
+    COMMUNICATOR_SIZE,
+    MESSAGE_BYTES,
+    Ranges,
+    Role,
+)
+
+POINT_TO_POINT = "SendRecv"
+OPERATIONS = {
+    POINT_TO_POINT: "send|recv|p2p",
+    "AllReduce": "all_?reduce|cross_device_reduce",
+    "AllGather": "all_?gather",
+    "ReduceScatter": "reduce_?scatter",
+    "AllToAll": "all_?to_?all",
+    "Broadcast": "broadcast|bcast",
+    "Reduce": "^(nccl)?_?reduce$|kernel_reduce_",
+}
+NCCL_KERNEL = re.compile("[nr]ccl|msccl", re.IGNORECASE)
+
+
+def nccl_payloads(ranges: Ranges, payloads: list[str]) -> tuple[Ranges, dict[int, dict[str, Any]]]:
+    """NCCL's ranges that say something, in start order, and their payloads by index."""
+    ranges = ranges[(ranges.role == Role.NCCL) & (ranges.payload != NONE)]
+    parsed = {}
+    for index in np.unique(ranges.payload).tolist():
+        try:
+            parsed[index] = msgspec.json.decode(payloads[index], type=dict)
+        except msgspec.DecodeError:
+            parsed[index] = {}
+    return ranges[np.argsort(ranges.start_ns, kind="stable")], parsed
+
+
+def rank_in_largest_communicator(ranges: Ranges, payloads: list[str]) -> tuple[int, int] | None:
+    """(rank, size), if the trace holds the creation of a communicator of several ranks."""
+    created = [
+        (payload[COMMUNICATOR_RANK], payload[COMMUNICATOR_SIZE])
+        for payload in nccl_payloads(ranges, payloads)[1].values()
+        if 0 <= payload.get(COMMUNICATOR_RANK, NONE) < (payload.get(COMMUNICATOR_SIZE) or 0) > 1
+    ]
+    return max(created, key=lambda pair: pair[1], default=None)
+
+
+def describe_calls(
+    rank: Attributed, kernels: Sequence[KernelName], chosen: Array
+) -> tuple[list[Call], Array]:
+    """The distinct calls, and that of each chosen event."""
+    events, origins = rank.unit.events, rank.unit.origins
+    ranges, payloads = nccl_payloads(rank.unit.ranges, rank.trace.payloads)
+    sizes = {
+        p.get(COMMUNICATOR): p[COMMUNICATOR_SIZE]
+        for p in payloads.values()
+        if p.get(COMMUNICATOR_SIZE)
+    }
+    ranges = ranges[np.isin(ranges.payload, [i for i, p in payloads.items() if MESSAGE_BYTES in p])]
+
+    # A kernel serves the calls on its thread since NCCL's previous kernel: the one that encloses
+    # its launch, or those of a group, which end before the group's kernel is launched.
+    thread = np.where(origins.in_graph, origins.recorded_thread, origins.launch_thread)
+    time_ns = np.where(origins.in_graph, origins.recorded_ns, origins.launch_ns)
+    is_nccl = np.array(
+        [k.family == "communication" and bool(NCCL_KERNEL.search(k.name)) for k in kernels]
+    )[events.name]
+    served = np.zeros((len(events), 2), np.int64)
+    ranges = ranges[np.argsort(ranges.thread, kind="stable")]
+    for each in np.unique(ranges.thread):
+        low, high = np.searchsorted(ranges.thread, [each, each + 1])
+        own = np.flatnonzero(is_nccl & (thread == each))
+        moments, moment = np.unique(time_ns[own], return_inverse=True)
+        until = low + np.searchsorted(ranges.start_ns[low:high], moments, side="right")
+        since = np.append(low, until[:-1])
+        # An enclosing call stands alone, whatever earlier calls launched no kernel.
+        enclosed = (until > low) & (ranges.end_ns[until - 1] > moments)
+        served[own] = np.column_stack([np.where(enclosed, until - 1, since), until])[moment]
+
+    # Only a group's kernel needs a description of its own; the others share theirs by payload.
+    since, until = served[chosen].T
+    _, alike = np.unique(
+        ranges.text * (len(rank.trace.payloads) + 1) + ranges.payload, return_inverse=True
+    )
+    first_alike = np.append(np.unique(alike, return_index=True)[1][alike], 0)
+    start = np.where(until - since == 1, first_alike[since], np.where(until > since, since, 0))
+    cases, case = np.unique(
+        np.column_stack([events.name[chosen], start, until - since]), axis=0, return_inverse=True
+    )
+    calls, call = encode(
+        _describe(
+            kernels[name],
+            [
+                (rank.trace.range_texts[ranges.text[i]], payloads[ranges.payload[i]])
+                for i in range(first, first + count)
+            ],
+            sizes,
+        )
+        for name, first, count in cases.tolist()
+    )
+    return calls, call[case]
+
+
+def _operation(text: str) -> str | None:
+    found = (
+        name for name, pattern in OPERATIONS.items() if re.search(pattern, text, re.IGNORECASE)
+    )
+    return next(found, None)
+
+
+def _describe(
+    kernel: KernelName, asked: list[tuple[str, dict[str, Any]]], sizes: dict[Any, int]
+) -> Call:
+    by_kernel = (
+        _operation(re.split("[<(]", kernel.name)[0]) or _operation(kernel.label) or kernel.label
+    )
+    # NCCL reuses one kernel for several operations, so the call knows better than its name.
+    operations = {_operation(text) for text, _ in asked}
+    operation = (operations.pop() if len(operations) == 1 else None) or by_kernel
+    is_pairwise = operation == POINT_TO_POINT or (operation, by_kernel) == (
+        "AllToAll",
+        POINT_TO_POINT,
+    )
+    communicators = {payload.get(COMMUNICATOR) for _, payload in asked}
+    if len(communicators) != 1:
+        return Call(operation, not is_pairwise)
+    communicator = communicators.pop()
+    parts = [payload[MESSAGE_BYTES] for _, payload in asked]
+    return Call(
+        operation,
+        not is_pairwise,
+        None if communicator is None else str(communicator),
+        sizes.get(communicator),
+        None if None in parts else sum(parts),
+    )

@@ -1,0 +1,174 @@
+"""What a reader should know about one rank's trace. A new note is one function in NOTES."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from tracefold.attribute.borrow import needs_labels
+from tracefold.attribute.rank import Attributed, How
+from tracefold.columns import NONE, Array
+from tracefold.fold.summary import Note, ProblemInfo
+from tracefold.read.events import WHOLE_GRAPH
+from tracefold.settings import Settings
+
+SLOW_FIRST_RUN = 1.5
+NOTABLE_SHARE = 0.05
+
+
+@dataclass(frozen=True)
+class Evidence:
+    rank: Attributed
+    settings: Settings
+    tabulated: Array  # per event
+    problems: list[ProblemInfo]
+    rows: Array
+    runs: Array
+
+    def share(self, chosen: Array, among: Array | None = None) -> float:
+        """Of the GPU time, the part in the chosen events."""
+        events = self.rank.unit.events
+        duration = (events.end_ns - events.start_ns) * (1 if among is None else among)
+        return float(duration[chosen].sum() / max(duration.sum(), 1))
+
+
+def cut_short(evidence: Evidence) -> Iterator[Note]:
+    for problem in evidence.rank.runs.problems:
+        found, kept = len(problem.runs), len(problem.kept)
+        left_out = " Its last run is unfinished and left out." if problem.unfinished else ""
+        if found < (problem.announced or 0):
+            rest = f"The means are over {kept} runs." if kept else "None is left after warm-up."
+            yield Note(
+                "cut_short",
+                "warning",
+                f"{problem.title} has {found} of its {problem.announced} announced runs: the "
+                f"program or the capture ended early.{left_out} {rest}",
+            )
+        elif left_out:
+            yield Note("cut_short", "warning", f"The trace ends inside {problem.title}.{left_out}")
+    markers, problems = evidence.rank.markers, evidence.rank.runs.problems
+    if (
+        evidence.rank.runs.found_by == "markers"
+        and (empty := len(markers.specs) - len(problems)) > 0
+    ):
+        yield Note(
+            "cut_short",
+            "warning",
+            f"{empty} of {len(markers.specs)} announced problems have no run.",
+        )
+
+
+def slow_first_run(evidence: Evidence) -> Iterator[Note]:
+    for index, problem in enumerate(evidence.problems):
+        first, *rest = evidence.runs["total_us"][evidence.runs["problem"] == index]
+        if rest and first > SLOW_FIRST_RUN * np.median(rest) and first > max(rest) > 0:
+            yield Note(
+                "slow_first_run",
+                "warning",
+                f"The first kept run of {problem.title} takes {first:,.1f} µs, against a median of "
+                f"{np.median(rest):,.1f} µs for the others, and raises the means. Drop it with "
+                f"--warmup-times {problem.warmup + 1}.",
+            )
+
+
+def differing_runs(evidence: Evidence) -> Iterator[Note]:
+    for index, problem in enumerate(evidence.problems):
+        present = evidence.rows["present"][evidence.rows["problem"] == index]
+        if len(rare := present[present < problem.runs_kept]):
+            counts = f"{rare.min()}" + (f" to {rare.max()}" if rare.max() > rare.min() else "")
+            yield Note(
+                "differing_runs",
+                "info",
+                f"The runs of {problem.title} differ: {len(rare)} of {len(present)} rows occur in "
+                f"only {counts} of the {problem.runs_kept} kept runs. Means are over all kept "
+                "runs.",
+            )
+
+
+def whole_graphs(evidence: Evidence) -> Iterator[Note]:
+    if share := evidence.share(_is_whole_graph(evidence.rank)):
+        yield Note(
+            "whole_graphs",
+            "warning",
+            f"{share:.0%} of the GPU time is in CUDA graphs that were traced as a whole. To see "
+            "their kernels, capture with nsys's --cuda-graph-trace node.",
+        )
+
+
+def unlabelled_graphs(evidence: Evidence) -> Iterator[Note]:
+    rank = evidence.rank
+    wanting = needs_labels(rank) & ~_is_whole_graph(rank) & evidence.tabulated
+    if not wanting.any():
+        return
+    if evidence.settings.labels_from is None:
+        yield Note(
+            "unlabelled_graphs",
+            "warning",
+            f"{evidence.share(wanting, evidence.tabulated):.0%} of the tabulated time is in CUDA "
+            "graphs whose kernels have no ranges, as when a graph is recorded before the capture "
+            "begins. Start the capture earlier, or borrow the ranges of a labelled trace of the "
+            "same model with --labels-from.",
+        )
+        return
+    matched = wanting & (rank.places.how == How.BORROWED_LABELS)
+    share = matched.sum() / wanting.sum()
+    yield Note(
+        "borrowed_labels",
+        "info" if share > 1 - NOTABLE_SHARE else "warning",
+        f"{share:.1%} of the graph kernels, with {evidence.share(matched, wanting):.1%} of their "
+        f"time, matched {evidence.settings.labels_from} and took its ranges."
+        + ("" if share else " Is it a trace of the same model?"),
+    )
+
+
+def missing_launches(evidence: Evidence) -> Iterator[Note]:
+    unlaunched = evidence.rank.unit.origins.launch_thread == NONE
+    if unlaunched.any():
+        yield Note(
+            "missing_launches",
+            "warning" if evidence.share(unlaunched) > NOTABLE_SHARE else "info",
+            f"{unlaunched.sum():,} of {len(unlaunched):,} GPU events, with "
+            f"{evidence.share(unlaunched):.1%} of the time, have no launch in the trace, and so no "
+            f"ranges from it. {(unlaunched & evidence.tabulated).sum():,} of them are in the "
+            "table.",
+        )
+
+
+def outside_runs(evidence: Evidence) -> Iterator[Note]:
+    share = evidence.share(evidence.rank.places.run == NONE)
+    if share > NOTABLE_SHARE:
+        yield Note(
+            "outside_runs",
+            "info" if share < 0.5 else "warning",
+            f"{share:.0%} of the GPU time was launched outside every run, or is marked to be "
+            "ignored, and is not in the table.",
+        )
+
+
+def no_steps(evidence: Evidence) -> Iterator[Note]:
+    if evidence.rank.runs.found_by == "none":
+        yield Note(
+            "no_steps",
+            "info",
+            "No repeating range holds most of the GPU time, so the whole trace is one run, and "
+            "repeats of a kernel share a row. Put a range around each step, or name one with "
+            "--step.",
+        )
+
+
+def _is_whole_graph(rank: Attributed) -> Array:
+    return np.array([name == WHOLE_GRAPH for name in rank.trace.kernel_names])[
+        rank.unit.events.name
+    ]
+
+
+NOTES: tuple[Callable[[Evidence], Iterator[Note]], ...] = (
+    cut_short,
+    slow_first_run,
+    differing_runs,
+    whole_graphs,
+    unlabelled_graphs,
+    missing_launches,
+    outside_runs,
+    no_steps,
+)
