@@ -299,4 +299,4 @@
     arange iota triu tril mask masked upsample interpolate grid_sampler op_tensor op_generic_tensor
     rng philox random curand addcmul bcast hadamard mhc sinkhorn modulate affine nvfuser
 - {family: elementwise, function: [fusion, fusion_*, fusion.*, "*_fusion", "*_fusion_*", "*_fusion.*", wrapped_*]}
-- {family: other, function: "at::cuda::spin_kernel"}
+- {family: other, label: spin_kernel, function: "at::cuda::spin_kernel"}

@@ -1,0 +1,30 @@
+"""All findings, most important first."""
+
+from collections.abc import Callable, Iterator
+
+from tracefold.findings import inputs, ranks, time
+from tracefold.findings.finding import SEVERITIES, Finding
+from tracefold.merge.experiment import Merged
+
+# Within a severity, findings keep this order.
+FINDERS: tuple[Callable[[Merged], Iterator[Finding]], ...] = (
+    inputs.broken_traces,
+    ranks.stragglers,
+    inputs.missing_ranks,
+    inputs.missing_problems,
+    inputs.shared_gpus,
+    time.where_time_goes,
+    inputs.rank_notes,
+    ranks.scaling_limit,
+    time.launch_bound,
+    time.exposed_communication,
+    time.unsteady_row,
+    ranks.rank_groups,
+    ranks.unmatched_communication,
+    inputs.unknown_kernels,
+)
+
+
+def collect_findings(merged: Merged) -> list[Finding]:
+    findings = [finding for find in FINDERS for finding in find(merged)]
+    return sorted(findings, key=lambda finding: SEVERITIES.index(finding.severity))

@@ -1,0 +1,43 @@
+"""A finding, and the wording that findings share."""
+
+from collections.abc import Iterable
+
+import msgspec
+
+SEVERITIES = ("error", "warning", "info")
+
+
+class Finding(msgspec.Struct, frozen=True, omit_defaults=True):
+    kind: str
+    severity: str
+    text: str
+    # Where the evidence is, as far as that applies.
+    world_size: int | None = None
+    rank: int | None = None
+    problem: str | None = None
+    path: tuple[str, ...] | None = None
+    kernel: str | None = None
+
+
+def duration(time_us: float) -> str:
+    return f"{time_us / 1000:,.1f} ms" if abs(time_us) >= 10_000 else f"{time_us:,.1f} µs"
+
+
+def path_text(path: tuple[str, ...]) -> str:
+    return " / ".join(path)
+
+
+def rank_list(ranks: Iterable[int | range], most: int = 12) -> str:
+    """As `rank 3`, or `ranks 0, 2–127`."""
+    stretches: list[range] = []
+    for item in ranks:
+        new = item if isinstance(item, range) else range(item, item + 1)
+        if stretches and stretches[-1].stop == new.start:
+            new = range(stretches.pop().start, new.stop)
+        stretches.append(new)
+    parts = [
+        f"{s[0]}" if len(s) == 1 else f"{s[0]}{', ' if len(s) == 2 else '–'}{s[-1]}"
+        for s in stretches
+    ]
+    more = f" and {sum(map(len, stretches[most:])):,} more" if stretches[most:] else ""
+    return f"rank{'s' if sum(map(len, stretches)) > 1 else ''} {', '.join(parts[:most])}{more}"

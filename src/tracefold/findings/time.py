@@ -1,0 +1,133 @@
+"""Findings on where the time goes. Each names the one problem per world size that shows it most."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+import numpy as np
+
+from tracefold.findings.finding import Finding, duration, path_text
+from tracefold.merge.experiment import Merged
+from tracefold.merge.scaling import typical_rows
+from tracefold.merge.world import Problem, World
+
+# Shares of Total past which a finding is made.
+LARGE_SPACE = 0.25
+LARGE_EXPOSURE = 0.1
+LARGE_SPREAD = 0.02
+# A row is unsteady if its standard deviation is this much of its mean.
+UNSTEADY = 0.25
+
+
+def where_time_goes(merged: Merged) -> Iterator[Finding]:
+    for world in merged.worlds:
+        problem = max(world.problems, key=lambda problem: _median(problem, "kernels_us"))
+        families: dict[str, float] = defaultdict(float)
+        paths: dict[tuple[str, ...], float] = defaultdict(float)
+        rows, times_us = typical_rows(problem)
+        if not times_us.sum():
+            continue
+        for row, share in zip(rows, (times_us / times_us.sum()).tolist(), strict=True):
+            families[row.family] += share
+            paths[row.path] += share
+        leading = sorted(families.items(), key=lambda item: -item[1])[:3]
+        shares = ", ".join(f"{share:.0%} {family}" for family, share in leading if share >= 0.005)
+        path = max(filter(None, paths), key=paths.__getitem__, default=None)
+        yield Finding(
+            "time_breakdown",
+            "info",
+            f"{_name(merged, world, problem)} takes {duration(_median(problem, 'total_us'))} per "
+            f"run. Its kernel time is {shares}."
+            + (f" The largest range is {path_text(path)}, with {paths[path]:.0%}." if path else ""),
+            world.world_size,
+            problem=problem.title,
+            path=path,
+        )
+
+
+def launch_bound(merged: Merged) -> Iterator[Finding]:
+    # Under `module`, the gaps hold the rest of the model.
+    for world in merged.worlds if merged.context.settings.module is None else ():
+        idle = [problem for problem in world.problems if _share(problem, "space_us") > LARGE_SPACE]
+        if idle:
+            problem = max(idle, key=lambda problem: _share(problem, "space_us"))
+            has_runs = next(iter(world.infos.values())).runs_found_by != "none"
+            yield Finding(
+                "launch_bound",
+                "warning" if has_runs else "info",
+                f"{_name(merged, world, problem)} leaves the GPU idle for "
+                f"{duration(_median(problem, 'space_us'))}, {_share(problem, 'space_us'):.0%} of "
+                + (
+                    "each run: it is launch-bound, or waits on the CPU. CUDA graphs, fused kernels "
+                    "or fewer synchronisations would help."
+                    if has_runs
+                    else "its span, which may include set-up."
+                )
+                + (
+                    f" {len(idle)} of {len(world.problems)} problems idle for over "
+                    f"{LARGE_SPACE:.0%}."
+                    if idle[1:]
+                    else ""
+                ),
+                world.world_size,
+                problem=problem.title,
+            )
+
+
+def exposed_communication(merged: Merged) -> Iterator[Finding]:
+    for world in merged.worlds:
+        problem = max(world.problems, key=lambda problem: _share(problem, "exposed_us"))
+        if (share := _share(problem, "exposed_us")) > LARGE_EXPOSURE:
+            wait_us, transfer_us = (np.nansum(problem.times[c]) for c in ("wait_us", "transfer_us"))
+            yield Finding(
+                "exposed_communication",
+                "info" if world.shares_a_gpu else "warning",
+                f"{_name(merged, world, problem)} spends "
+                f"{duration(_median(problem, 'exposed_us'))}, "
+                f"{share:.0%} of each run, on communication with no compute beside it; "
+                f"{duration(_median(problem, 'hidden_us'))} is hidden."
+                + (
+                    f" Of the matched collectives' time, {wait_us / (wait_us + transfer_us):.0%} "
+                    "is waiting for other ranks."
+                    if transfer_us
+                    else ""
+                ),
+                world.world_size,
+                problem=problem.title,
+            )
+
+
+def unsteady_row(merged: Merged) -> Iterator[Finding]:
+    for world in merged.worlds:
+        cases = [
+            (spread.std_us / problem.times["total_us"].max(), problem, spread)
+            for problem in world.problems
+            if (spread := problem.widest_spread) and spread.std_us > UNSTEADY * spread.mean_us
+        ]
+        if cases and (worst := max(cases, key=lambda case: case[0]))[0] > LARGE_SPREAD:
+            _, problem, spread = worst
+            yield Finding(
+                "unsteady_row",
+                "info",
+                f"In {_name(merged, world, problem)}, {spread.row} is unsteady on rank "
+                f"{spread.rank}: {duration(spread.mean_us)} on average, with a standard deviation "
+                f"of {duration(spread.std_us)} over the runs.",
+                world.world_size,
+                spread.rank,
+                problem.title,
+                spread.row.path,
+                spread.row.kernel,
+            )
+
+
+def _median(problem: Problem, column: str) -> float:
+    return float(np.median(problem.times[column]))
+
+
+def _share(problem: Problem, column: str) -> float:
+    return _median(problem, column) / (_median(problem, "total_us") or np.inf)
+
+
+def _name(merged: Merged, world: World, problem: Problem) -> str:
+    return f'"{problem.title}"' + (
+        f" at world size {world.world_size}" if merged.worlds[1:] else ""
+    )
