@@ -1,0 +1,70 @@
+"""The flags that steer the analysis, for every command that reads traces."""
+
+import argparse
+import re
+from pathlib import Path
+
+from tracefold.parallel import default_jobs
+from tracefold.settings import Settings
+
+
+def add_analysis_options(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("analysis")
+    add = group.add_argument
+    add(
+        "--warmup-times",
+        type=count,
+        metavar="N",
+        help="runs to drop from the start of each problem (default: what the markers say, else 0)",
+    )
+    add("--module", metavar="RANGE", help="keep only the work under the range of this name")
+    add(
+        "--step",
+        type=_pattern,
+        metavar="REGEX",
+        help="the ranges that are runs (default: found in the trace)",
+    )
+    add(
+        "--labels-from",
+        metavar="TRACE",
+        help="a trace of the same model, whose ranges label graphs recorded before the capture",
+    )
+    add(
+        "--kernel-rules",
+        action="append",
+        default=[],
+        metavar="YAML",
+        help="kernel rules to try before the built-in ones; may be repeated",
+    )
+    add("--nsys", type=Path, help="the nsys that exports .nsys-rep files (default: found)")
+    add(
+        "-j",
+        "--jobs",
+        type=count,
+        default=default_jobs(),
+        metavar="N",
+        help="traces to analyse at once (default: %(default)s)",
+    )
+
+
+def settings_from(arguments: argparse.Namespace) -> Settings:
+    return Settings(
+        warmup_times=arguments.warmup_times,
+        module=arguments.module,
+        step=arguments.step,
+        labels_from=arguments.labels_from,
+        kernel_rules=tuple(arguments.kernel_rules),
+    )
+
+
+def count(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of 0 or more")
+    return int(text)
+
+
+def _pattern(text: str) -> str:
+    try:
+        return re.compile(text).pattern
+    except re.error as error:
+        raise argparse.ArgumentTypeError(f"{text!r} is no regular expression: {error}") from error

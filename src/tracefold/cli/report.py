@@ -1,0 +1,108 @@
+"""`tracefold report`: from traces to results, with no config."""
+
+import argparse
+from pathlib import Path
+
+from tracefold.analyze.trace import analyze_traces
+from tracefold.cli.options import add_analysis_options, count, settings_from
+from tracefold.errors import InputError
+from tracefold.export.reports import Cache
+from tracefold.findings.collect import collect_findings
+from tracefold.merge.experiment import Context, merge_experiment
+from tracefold.pipeline import exclusive, report_traces
+from tracefold.read.discover import FORMATS, find_traces, stem_of
+from tracefold.report.results import write_rank_files
+from tracefold.report.terminal import report_text
+from tracefold.report.verdict import verdict
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "paths",
+        nargs="*",
+        type=Path,
+        metavar="PATH",
+        help=".nsys-rep, .sqlite, .json or .json.gz traces, or folders of them",
+    )
+    add(
+        "-o",
+        "--output",
+        type=Path,
+        metavar="DIR",
+        help="the results folder (default: results/<first PATH's name>)",
+    )
+    add(
+        "--query",
+        default="",
+        metavar="A,B",
+        help="for each term, print the sum of the rows whose dotted path and label contain it",
+    )
+    add(
+        "--error-on-unknown-kernel",
+        action=argparse.BooleanOptionalAction,
+        default=False,
+        help="exit 1 if no rule knows a kernel",
+    )
+    add_analysis_options(parser)
+    add = parser.add_argument_group(
+        "one trace, as TensorRT-LLM's parse.py names it",
+        "Without -o, its table is written beside it, as .csv and .html.",
+    ).add_argument
+    add("--file-path", type=Path, metavar="TRACE")
+    add(
+        "--profile-dir",
+        type=Path,
+        default=Path("profiles"),
+        metavar="DIR",
+        help="default: profiles",
+    )
+    add("--world-size", "--np", type=count, metavar="W")
+    add("--rank", type=count, metavar="R", help="default: 0")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    paths = _paths(arguments)
+    name = stem_of(paths[0].resolve())
+    settings = settings_from(arguments)
+    query = [term.strip() for term in arguments.query.split(",") if term.strip()]
+    if arguments.paths or arguments.output:
+        cache = Cache(arguments.output or Path("results", name), arguments.nsys)
+        report = report_traces(paths, cache, Context(name, settings), arguments.jobs)
+        merged, findings, written = report.merged, report.findings, [cache.results / "index.html"]
+    else:
+        cache, written = Cache(paths[0].parent, arguments.nsys), []
+        with exclusive(cache):
+            records = analyze_traces(find_traces(paths), settings, cache, arguments.jobs)
+            merged = merge_experiment(records, Context(name, settings))
+            ranks = [rank for world in merged.worlds for rank in world.ranks]
+            for rank in ranks:
+                stem = cache.results / (
+                    stem_of(paths[0]) + (f"_rank{rank.rank}" if ranks[1:] else "")
+                )
+                write_rank_files(stem, rank, settings)
+                written += [Path(f"{stem}.csv"), Path(f"{stem}.html")]
+        findings = [f for f in collect_findings(merged) if f.kind != "missing_ranks"]
+    print(report_text(merged, findings, query))
+    print("Wrote", *written)
+    failures = [failure.message for failure in merged.failures]
+    return verdict(failures, len(merged.unknown_kernels()), arguments.error_on_unknown_kernel)
+
+
+def _paths(arguments: argparse.Namespace) -> list[Path]:
+    given = [
+        bool(arguments.paths),
+        arguments.file_path is not None,
+        arguments.world_size is not None,
+    ]
+    if sum(given) != 1:
+        raise InputError("give exactly one of PATH, --file-path and --world-size.")
+    if arguments.world_size is None:
+        if arguments.rank is not None:
+            raise InputError("--rank goes with --profile-dir and --world-size.")
+        if arguments.file_path and arguments.file_path.is_dir():
+            raise InputError(f"{arguments.file_path}: --file-path takes one trace, not a folder.")
+        return arguments.paths or [arguments.file_path]
+    stem = arguments.profile_dir / f"report_np{arguments.world_size}_rank{arguments.rank or 0}"
+    candidates = [stem.with_suffix(suffix) for suffix in FORMATS]
+    return [next((path for path in candidates if path.exists()), candidates[0])]

@@ -1,0 +1,69 @@
+"""The stages chained: what the command, the workflow and the Python API all call."""
+
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from tracefold.analyze.record import Record
+from tracefold.analyze.trace import analyze_traces
+from tracefold.errors import InputError
+from tracefold.export.reports import Cache
+from tracefold.findings.collect import collect_findings
+from tracefold.findings.finding import Finding
+from tracefold.merge.experiment import Context, Merged, merge_experiment
+from tracefold.read.discover import find_traces
+from tracefold.report.manifest import Manifest
+from tracefold.report.results import write_results
+
+
+@dataclass(frozen=True)
+class Report:
+    merged: Merged
+    findings: list[Finding]
+    manifest: Manifest
+
+
+def report_traces(paths: Sequence[Path], cache: Cache, context: Context, jobs: int) -> Report:
+    """From traces, or folders of them, to the results in `cache.results`."""
+    traces = find_traces(paths)
+    with exclusive(cache):
+        return report_records(
+            analyze_traces(traces, context.settings, cache, jobs), cache, context, jobs
+        )
+
+
+def report_records(records: Sequence[Record], cache: Cache, context: Context, jobs: int) -> Report:
+    merged = merge_experiment(records, context)
+    findings = collect_findings(merged)
+    manifest = write_results(cache.results, merged, findings, jobs)
+    _tidy(cache, records, context)
+    return Report(merged, findings, manifest)
+
+
+@contextmanager
+def exclusive(cache: Cache) -> Iterator[None]:
+    """Keep two runs from writing one results folder."""
+    cache.folder.mkdir(parents=True, exist_ok=True)
+    try:
+        with FileLock(cache.folder / "lock", blocking=False):
+            yield
+    except Timeout as error:
+        raise InputError(
+            f"{cache.results}: another tracefold is writing here. Wait for it, or use another "
+            "folder."
+        ) from error
+
+
+def _tidy(cache: Cache, records: Sequence[Record], context: Context) -> None:
+    """Drop what was kept of traces that are gone, and what a killed run left half written."""
+    traces = [Path(record.source) for record in records]
+    if context.settings.labels_from is not None:
+        traces += find_traces([Path(context.settings.labels_from)])
+    for folder in set(cache.folder.glob("traces/*")) - set(map(cache.of, traces)):
+        shutil.rmtree(folder)
+    for scratch in cache.results.glob(".partial-*"):
+        scratch.unlink()

@@ -1,0 +1,1 @@
+"""Writing results: tables, pages and the terminal's text. Nothing here computes."""

@@ -1,0 +1,103 @@
+"""Writes an experiment's results folder."""
+
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+import msgspec
+
+from tracefold import __version__
+from tracefold.analyze.identity import Rank
+from tracefold.classify.kernels import suggested_rule
+from tracefold.files import write_csv, write_text
+from tracefold.findings.finding import Finding
+from tracefold.findings.inputs import UNKNOWN_KERNELS_FILE
+from tracefold.fingerprints import stamp
+from tracefold.fold.summary import load_summary
+from tracefold.merge.experiment import Merged
+from tracefold.parallel import map_with_progress
+from tracefold.report.index_page import write_index
+from tracefold.report.manifest import (
+    FORMAT_VERSION,
+    MANIFEST,
+    Manifest,
+    read_manifest,
+    write_manifest,
+)
+from tracefold.report.parquet import write_kernels
+from tracefold.report.rank_page import write_rank_page
+from tracefold.report.tables import TABLES, rounded
+from tracefold.report.tree import rank_table, tree_csv
+from tracefold.settings import Settings
+
+
+def write_results(folder: Path, merged: Merged, findings: Sequence[Finding], jobs: int) -> Manifest:
+    """Replace the folder's earlier results, and leave every other file in it alone."""
+    earlier = read_manifest(folder).files if (folder / MANIFEST).exists() else []
+    ranks = [rank for world in merged.worlds for rank in world.ranks]
+    files = [f"{rank.name}.{kind}" for rank in ranks for kind in ("csv", "html")]
+    manifest = Manifest(
+        format_version=FORMAT_VERSION,
+        tracefold_version=__version__,
+        complete=False,
+        settings=merged.context.settings,
+        failures=[failure.message for failure in merged.failures],
+        unknown_kernels=len(merged.unknown_kernels()),
+        files=sorted({*earlier, *files}),
+    )
+    write_manifest(folder, manifest)
+
+    write = partial(_update_rank_files, folder=folder, settings=merged.context.settings)
+    map_with_progress(write, ranks, jobs, "writing the ranks' tables")
+    write_kernels(folder / "kernels.parquet", ranks)
+    for name, table in TABLES.items():
+        rows = table(merged)
+        write_csv(folder / name, next(rows), rounded(rows))
+    write_text(
+        folder / "findings.json", msgspec.json.format(msgspec.json.encode(findings)).decode() + "\n"
+    )
+    files += ["kernels.parquet", *TABLES, "findings.json"]
+    if manifest.unknown_kernels:
+        write_text(folder / UNKNOWN_KERNELS_FILE, _rules_to_paste(merged))
+        files.append(UNKNOWN_KERNELS_FILE)
+    files += write_index(folder, merged, findings)
+
+    for name in set(earlier) - set(files):
+        (folder / Path(name).name).unlink(missing_ok=True)
+    manifest = msgspec.structs.replace(manifest, complete=True, files=sorted(files))
+    write_manifest(folder, manifest)
+    return manifest
+
+
+def write_rank_files(stem: Path, rank: Rank, settings: Settings) -> None:
+    """Write the tree table as `stem` with .csv and with .html."""
+    summary = load_summary(rank.summary)
+    write_csv(Path(f"{stem}.csv"), *tree_csv(rank_table(summary)))
+    write_rank_page(Path(f"{stem}.html"), rank, summary, settings)
+
+
+def _update_rank_files(rank: Rank, folder: Path, settings: Settings) -> None:
+    stem, memo = folder / rank.name, rank.summary.with_suffix(".written.json")
+
+    def state() -> str:
+        return repr([(name, stamp(Path(name))) for name in (f"{stem}.csv", f"{stem}.html")])
+
+    if not memo.exists() or memo.read_text(encoding="utf-8") != state():
+        write_rank_files(stem, rank, settings)
+        write_text(memo, state())
+
+
+def _rules_to_paste(merged: Merged) -> str:
+    shares: dict[str, float] = {}
+    for name, share in merged.unknown_kernels():
+        rule = suggested_rule(name)
+        shares[rule] = shares.get(rule, 0) + share
+    lines = [
+        f"{rule}  # {share:.2%}"
+        for rule, share in sorted(shares.items(), key=lambda item: -item[1])
+    ]
+    advice = (
+        "# Kernels that no rule knows, by share of time. Copy rules to your own file, and set "
+        "their family."
+    )
+    return "\n".join([advice, *lines, ""])

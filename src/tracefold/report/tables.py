@@ -1,0 +1,162 @@
+"""The CSV tables over all ranks. A table is a function that yields its header, then its rows."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from tracefold.attribute.rank import How
+from tracefold.findings.finding import path_text
+from tracefold.merge.experiment import Merged
+
+Rows = Iterator[Sequence[Any]]
+
+
+def totals(merged: Merged) -> Rows:
+    columns = ["runs", "kernels_us", "overlap_us", "space_us", "total_us", "total_std_us"]
+    yield ["world_size", "rank", "problem", *columns]
+    for world in merged.worlds:
+        rows = [
+            [world.world_size, rank, problem.title, *values]
+            for problem in world.problems
+            for rank, *values in problem.times[["rank", *columns]].tolist()
+        ]
+        yield from sorted(rows, key=lambda row: row[1])
+
+
+def coverage(merged: Merged) -> Rows:
+    columns = ["events", "gpu_ns", "tabulated_ns", "warmup_ns", "outside_ns"]
+    ways = [how.name.lower() for how in How]
+    yield ["world_size", "rank", *columns, *(f"{way}_ns" for way in ways), "host", "gpu", "trace"]
+    for world in merged.worlds:
+        for rank, info in world.infos.items():
+            counts = [getattr(info.coverage, column) for column in columns]
+            attributed = [info.coverage.attributed_ns[way] for way in ways]
+            yield [
+                world.world_size,
+                rank,
+                *counts,
+                *attributed,
+                info.host,
+                info.gpu.name,
+                info.source,
+            ]
+
+
+def ranks(merged: Merged) -> Rows:
+    before = ["rank", "compute_us", "wait_us", "transfer_us"]
+    after = ["unmatched_us", "exposed_us", "hidden_us", "space_us", "total_us", "group"]
+    yield ["world_size", "problem", *before, "straggler", *after, "host"]
+    for world in merged.worlds:
+        for problem in world.problems:
+            slow = {straggler.rank for straggler in problem.stragglers}
+            for first, last in zip(
+                problem.times[before].tolist(), problem.times[after].tolist(), strict=True
+            ):
+                rank = first[0]
+                yield [
+                    world.world_size,
+                    problem.title,
+                    *first,
+                    rank in slow,
+                    *last,
+                    world.infos[rank].host,
+                ]
+
+
+def rank_rows(merged: Merged) -> Rows:
+    figures = ["ranks", "min_us", "median_us", "max_us", "slowest_rank"]
+    yield ["world_size", "problem", "group", "row", "path", "kernel", "family", *figures]
+    for world in merged.worlds:
+        for problem in world.problems:
+            for number, group in enumerate(problem.groups):
+                times = group.mean_us
+                columns = (
+                    group.present,
+                    times.min(0),
+                    group.median_us,
+                    times.max(0),
+                    group.ranks[times.argmax(0)],
+                )
+                start = [world.world_size, problem.title, number]
+                for index, (row, *values) in enumerate(
+                    zip(group.rows, *(c.tolist() for c in columns), strict=True)
+                ):
+                    yield [*start, index, path_text(row.path), row.kernel, row.family, *values]
+
+
+def collectives(merged: Merged) -> Rows:
+    columns = [
+        "operation",
+        "communicator",
+        "ranks",
+        "bytes",
+        "launches",
+        "duration_us",
+        "transfer_us",
+    ]
+    yield [
+        "world_size",
+        "problem",
+        "path",
+        "kernel",
+        *columns,
+        "wait_us",
+        "algorithm_gbps",
+        "bus_gbps",
+        "unmatched",
+    ]
+    for world in merged.worlds:
+        for problem in world.problems:
+            for each in problem.collectives:
+                wait_us = None if each.transfer_us is None else each.duration_us - each.transfer_us
+                yield [
+                    *(world.world_size, problem.title, path_text(each.row.path), each.row.kernel),
+                    *(getattr(each, column) for column in columns),
+                    *(wait_us, each.algorithm_gbps, each.bus_gbps, each.unmatched),
+                ]
+
+
+def scaling(merged: Merged) -> Rows:
+    columns = ["world_size", "time_us", "speedup", "efficiency", "lost_us", "scaling", "shared_gpu"]
+    yield ["problem", "level", "row", "path", "kernel", *columns]
+    for table in merged.scaling:
+        levels = [
+            ("total", [((), None)], table.total_us[np.newaxis]),
+            ("layer", [(path, None) for path in table.layers], table.layer_us),
+            ("kernel", [(row.path, row.kernel) for row in table.rows], table.row_us),
+        ]
+        sizes = list(zip(table.world_sizes.tolist(), table.shared_gpu.tolist(), strict=True))
+        for level, keys, time_us in levels:
+            figures = [
+                time_us,
+                table.speedup(time_us),
+                table.efficiency(time_us),
+                table.lost_us(time_us),
+            ]
+            for index, ((path, kernel), by_size) in enumerate(
+                zip(keys, np.dstack(figures).tolist(), strict=True)
+            ):
+                for (size, shared), values in zip(sizes, by_size, strict=True):
+                    yield [
+                        table.problem,
+                        level,
+                        index,
+                        path_text(path),
+                        kernel,
+                        size,
+                        *values,
+                        table.kind,
+                        shared,
+                    ]
+
+
+TABLES: dict[str, Callable[[Merged], Rows]] = {
+    f"{table.__name__}.csv": table
+    for table in (totals, coverage, ranks, rank_rows, collectives, scaling)
+}
+
+
+def rounded(rows: Rows) -> Rows:
+    """Six decimals of a microsecond keep every nanosecond of a mean over a thousand runs."""
+    return ([round(v, 6) + 0.0 if isinstance(v, float) else v for v in row] for row in rows)

@@ -1,0 +1,87 @@
+"""The report as text."""
+
+import json
+from collections.abc import Iterator, Sequence
+
+import msgspec
+
+from tracefold.findings.finding import Finding
+from tracefold.fold.summary import Summary, load_summary
+from tracefold.merge.experiment import Merged
+from tracefold.report.tree import INDENT, query_sums, rank_table, tree_lines
+from tracefold.settings import Settings
+
+NAME_WIDTH = 60
+MOST_RANGES = 20
+MOST_FINDINGS = 20
+
+
+def printable(text: str) -> str:
+    """Keep a trace's text from steering the terminal."""
+    return (
+        text
+        if text.isprintable()
+        else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    )
+
+
+def report_text(merged: Merged, findings: Sequence[Finding], query: Sequence[str]) -> str:
+    """The table of each world size's lowest rank, and then the findings."""
+    lines: list[str] = []
+    for world in merged.worlds:
+        rank = world.ranks[0]
+        title = f"Rank {rank.rank} of {world.world_size}"
+        lines += [
+            *_rank_lines(title, load_summary(rank.summary), merged.context.settings, query),
+            "",
+        ]
+    lines += [
+        "Findings:",
+        *(f"- {each.severity}: {each.text}" for each in findings[:MOST_FINDINGS]),
+    ]
+    if rest := findings[MOST_FINDINGS:]:
+        lines.append(f"- and {len(rest)} more in findings.json")
+    return "\n".join(map(printable, lines))
+
+
+def _rank_lines(
+    title: str, summary: Summary, settings: Settings, query: Sequence[str]
+) -> Iterator[str]:
+    yield f"{title}: {summary.info.source}"
+    if summary.info.arguments:
+        yield f"Run args: {json.dumps(summary.info.arguments, ensure_ascii=False)}"
+    given = {
+        key: value
+        for key, value in msgspec.to_builtins(settings).items()
+        if value not in (None, (), [])
+    }
+    yield f"Settings: {json.dumps(given, ensure_ascii=False) if given else 'defaults'}"
+    yield "Problem set:"
+    for index, problem in enumerate(summary.info.problems):
+        names = summary.range_names(index)
+        shown = ", ".join(names[:MOST_RANGES] + ["..."] * bool(names[MOST_RANGES:]))
+        yield (
+            f'- "{problem.title}"    {problem.runs_found} runs ({problem.runs_kept} kept)    '
+            f"Ranges: [{shown}]"
+        )
+
+    table = rank_table(summary)
+    lines = [
+        (INDENT * line.depth + line.name[:NAME_WIDTH], line.times_us) for line in tree_lines(table)
+    ]
+    sums = [(term, query_sums(table, term).tolist()) for term in query]
+    width = max(len(name) for name, times_us in lines + sums if times_us)
+    cell = max(len(f"{t:.1f}") for _, times_us in lines + sums for t in times_us or ())
+
+    def aligned(name: str, times_us: list[float] | None) -> str:
+        return (
+            " ".join([name.ljust(width), *(f"{t:z{cell}.1f}" for t in times_us)])
+            if times_us
+            else name
+        )
+
+    yield "µs per run, a column per problem ".ljust(width + (cell + 1) * len(table.problems), "-")
+    yield from (aligned(*line) for line in lines)
+    if sums:
+        yield "Query:"
+        yield from (aligned(*line) for line in sums)

@@ -1,0 +1,75 @@
+"""One rank's table as a tree: a line per range and per row, a column per problem."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from tracefold.columns import Array
+from tracefold.fold.summary import Summary
+
+INDENT = "|--"
+CLOSING_ROWS = {"Overlap": "overlap_us", "Space": "space_us", "Total": "total_us"}
+
+
+@dataclass(frozen=True)
+class RankTable:
+    problems: list[str]
+    keys: list[tuple[tuple[str, ...], str]]  # (path, label) per row
+    mean_us: Array  # row by problem; NaN where absent
+    closing_us: dict[str, Array]  # Overlap, Space and Total
+
+
+@dataclass(frozen=True)
+class Line:
+    depth: int
+    name: str
+    times_us: list[float] | None  # None for a range; 0 where absent
+
+
+def rank_table(summary: Summary) -> RankTable:
+    rows, runs = summary.rows, summary.runs
+    _, first = np.unique(rows["row"], return_index=True)
+    mean_us = np.full((len(first), len(summary.info.problems)), np.nan)
+    mean_us[rows["row"], rows["problem"]] = rows["mean_us"]
+    counts = np.bincount(runs["problem"])
+    closing = {
+        name: np.bincount(runs["problem"], runs[c]) / counts for name, c in CLOSING_ROWS.items()
+    }
+    titles = [problem.title for problem in summary.info.problems]
+    return RankTable(titles, summary.keys(rows[first]), mean_us, closing)
+
+
+def tree_lines(table: RankTable) -> Iterator[Line]:
+    above: tuple[str, ...] = ()
+    for (path, label), times_us in zip(
+        table.keys, np.nan_to_num(table.mean_us).tolist(), strict=True
+    ):
+        for depth, name in enumerate(path):
+            if path[: depth + 1] != above[: depth + 1]:
+                yield Line(depth, name, None)
+        yield Line(len(path), label, times_us)
+        above = path
+    for name, closing_us in table.closing_us.items():
+        yield Line(0, name, closing_us.tolist())
+
+
+def tree_csv(table: RankTable) -> tuple[list[str], Iterator[list[str | float | None]]]:
+    """The header and the rows."""
+    blank = [None] * len(table.problems)
+    rows: Iterator[list[str | float | None]] = (
+        # Adding zero turns -0.0 into 0.0.
+        [
+            INDENT * line.depth + line.name,
+            *([round(t, 1) + 0.0 for t in line.times_us] if line.times_us else blank),
+        ]
+        for line in tree_lines(table)
+    )
+    return ["", *table.problems], rows
+
+
+def query_sums(table: RankTable, term: str) -> Array:
+    """Each problem's sum over the rows, the closing ones too, whose dotted name holds the term."""
+    matches = np.array([term in ".".join((*path, label)) for path, label in table.keys], bool)
+    closing = [times_us for name, times_us in table.closing_us.items() if term in name]
+    return np.nansum(np.vstack([table.mean_us[matches], *closing]), axis=0)

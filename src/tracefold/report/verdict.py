@@ -1,0 +1,18 @@
+"""The exit status of a finished report."""
+
+import sys
+from collections.abc import Sequence
+
+from tracefold.errors import GATE_FAILED, InputError
+
+
+def verdict(failures: Sequence[str], unknown_kernels: int, error_on_unknown_kernel: bool) -> int:
+    if failures:
+        raise InputError("\n".join([*failures, "The other ranks are reported."]))
+    if unknown_kernels and error_on_unknown_kernel:
+        print(
+            f"tracefold: no rule knows {unknown_kernels} of the kernels; the findings name them.",
+            file=sys.stderr,
+        )
+        return GATE_FAILED
+    return 0
