@@ -14,6 +14,7 @@ from tracefold.read.discover import FORMATS, find_traces, stem_of
 from tracefold.report.results import write_rank_files
 from tracefold.report.terminal import report_text
 from tracefold.report.verdict import verdict
+from tracefold.roofline.arguments import add_roof_arguments, roof_options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -45,6 +46,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="exit 1 if no rule knows a kernel",
     )
     add_analysis_options(parser)
+    add_roof_arguments(parser, traces=True)
     add = parser.add_argument_group(
         "one trace, as TensorRT-LLM's parse.py names it",
         "Without -o, its table is written beside it, as .csv and .html.",
@@ -65,16 +67,17 @@ def run(arguments: argparse.Namespace) -> int:
     paths = _paths(arguments)
     name = stem_of(paths[0].resolve())
     settings = settings_from(arguments)
+    context = Context(name, settings, roof=roof_options(arguments))
     query = [term.strip() for term in arguments.query.split(",") if term.strip()]
     if arguments.paths or arguments.output:
         cache = Cache(arguments.output or Path("results", name), arguments.nsys)
-        report = report_traces(paths, cache, Context(name, settings), arguments.jobs)
+        report = report_traces(paths, cache, context, arguments.jobs)
         merged, findings, written = report.merged, report.findings, [cache.results / "index.html"]
     else:
         cache, written = Cache(paths[0].parent, arguments.nsys), []
         with exclusive(cache):
             records = analyze_traces(find_traces(paths), settings, cache, arguments.jobs)
-            merged = merge_experiment(records, Context(name, settings))
+            merged = merge_experiment(records, context)
             ranks = [rank for world in merged.worlds for rank in world.ranks]
             for rank in ranks:
                 stem = cache.results / (

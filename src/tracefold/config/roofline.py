@@ -4,24 +4,38 @@ import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, NonNegativeFloat
+from pydantic import BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from tracefold.config.section import ONE_OR_MORE, Section
 from tracefold.roofline.cases import TOO_SHORT_MS
 from tracefold.roofline.ceilings import FOLDER
 from tracefold.roofline.dtypes import dtype_name
 from tracefold.roofline.gpus import positive
-from tracefold.roofline.roofs import RoofOptions
+from tracefold.roofline.roofs import Assumed, RoofOptions
 
 # YAML reads `device: 4090` and `labels: [128, 256]` as numbers.
 Text = Annotated[str, BeforeValidator(lambda v: str(v) if type(v) in (int, float) else v)]
+Dtype = Annotated[str, BeforeValidator(dtype_name)]
 Peak = Annotated[float, BeforeValidator(positive)]
+
+
+class Assumption(Section):
+    dtype: Dtype | None = None
+    """The dtype of the range's tensors."""
+    causal: bool | None = None
+    """Whether its attention has a causal mask."""
+    stride: Annotated[tuple[PositiveInt, ...], ONE_OR_MORE] | None = None
+    """Its convolutions' stride: one number, or one per axis."""
+    padding: Annotated[tuple[NonNegativeInt, ...], ONE_OR_MORE] | None = None
+    """Their padding."""
+    dilation: Annotated[tuple[PositiveInt, ...], ONE_OR_MORE] | None = None
+    """Their dilation. Default: 1."""
 
 
 class RoofKeys(Section):
     device: Text | None = None
     """The GPU, such as H200. Default: the one that the input names."""
-    dtype: Annotated[str, BeforeValidator(dtype_name)] | None = None
+    dtype: Dtype | None = None
     """The dtype of work whose input does not tell it."""
     peak_tflops: Peak | None = None
     """The compute peak in TFLOP/s, for every dtype. Default: the datasheet's."""
@@ -33,6 +47,8 @@ class RoofKeys(Section):
     """Files of measured ceilings, besides those in `<results>/_ceilings/`."""
     against: Literal["datasheet", "measured"] | None = None
     """The roof that efficiency refers to where there are both. Default: the datasheet's."""
+    assume: dict[Text, Assumption] = {}
+    """By range name: what a trace's shapes cannot tell of the operators in that range."""
 
 
 class Roofline(RoofKeys):
@@ -69,4 +85,5 @@ def roof_options(results: Path, *layers: RoofKeys) -> RoofOptions:
         gpus=tuple(path for layer in layers for path in layer.gpus),
         ceilings=(*measured, *(path for layer in layers for path in layer.ceilings)),
         against=last("against") or "datasheet",
+        assume={n: Assumed(**dict(a)) for layer in layers for n, a in layer.assume.items()},
     )

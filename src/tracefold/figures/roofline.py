@@ -1,6 +1,8 @@
 """The roofline: throughput against arithmetic intensity, log-log."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -154,6 +156,9 @@ def _labels(rows: Sequence[Placed]) -> list[tuple[str, float, float]]:
         row for row in rows if row.point.x is None or row.point.series == rows[0].point.series
     ]
     chosen.sort(key=lambda row: (not row.above_roof, -(row.saving_us or row.point.time_us or 0)))
+    # Series take turns, or the longest problem would use up the labels.
+    turns: defaultdict[str, Iterator[int]] = defaultdict(count)
+    chosen.sort(key=lambda row: next(turns[row.point.series]))
     return [
         (
             x_text(row.point.x)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
-from tracefold.findings import inputs, ranks, time
+from tracefold.findings import inputs, ranks, roofline, time
 from tracefold.findings.finding import SEVERITIES, Finding
 from tracefold.merge.experiment import Merged
 
@@ -18,9 +18,11 @@ FINDERS: tuple[Callable[[Merged], Iterator[Finding]], ...] = (
     ranks.scaling_limit,
     time.launch_bound,
     time.exposed_communication,
+    roofline.headroom,
     time.unsteady_row,
     ranks.rank_groups,
     ranks.unmatched_communication,
+    roofline.doubts,
     inputs.unknown_kernels,
 )
 

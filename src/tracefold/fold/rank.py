@@ -25,6 +25,8 @@ from tracefold.fold.summary import (
     Summary,
 )
 from tracefold.read.events import Gpu, GpuEvents
+from tracefold.roofline.layers.calls import pack
+from tracefold.roofline.layers.gather import gather_work
 from tracefold.settings import Settings
 
 
@@ -73,6 +75,7 @@ def fold_rank(rank: Attributed, kernels: Sequence[KernelName], settings: Setting
     ]
     evidence = Evidence(rank, settings, tabulated, infos, rows, runs)
     time_by_kernel = sum_by(events.name, duration_ns, len(kernels)).tolist()
+    work = gather_work(rank, kernels, chosen, run, problem_of_run)
     info = RankInfo(
         source=str(rank.trace.path),
         tool=rank.trace.tool,
@@ -86,6 +89,7 @@ def fold_rank(rank: Attributed, kernels: Sequence[KernelName], settings: Setting
             k.name: ns for k, ns in zip(kernels, time_by_kernel, strict=True) if ns and not k.known
         },
         notes=[note for find in NOTES for note in find(evidence)],
+        work_rows=len(work.calls),
     )
     names = Names(
         [rank.paths[index] for index in used_paths.tolist()],
@@ -93,7 +97,7 @@ def fold_rank(rank: Attributed, kernels: Sequence[KernelName], settings: Setting
         shapes,
         distinct_calls,
     )
-    return Summary(info, names, rows, runs, calls, _timeline(infos, events, run, entry))
+    return Summary(info, names, rows, runs, calls, _timeline(infos, events, run, entry), pack(work))
 
 
 def _run_keys(problem: Problem, names: list[str]) -> list[int]:

@@ -131,6 +131,7 @@ class RankInfo(msgspec.Struct):
     coverage: Coverage
     unknown_ns: dict[str, int]  # tabulated time per kernel name that no rule knows
     notes: list[Note]
+    work_rows: int = 0  # in Summary.work; none without shapes or counts
 
 
 @dataclass(frozen=True)
@@ -141,6 +142,7 @@ class Summary:
     runs: Array
     calls: Array
     timeline: Array
+    work: Array  # a packed roofline.layers.calls.Work
 
     def keys(self, rows: Array) -> list[tuple[tuple[str, ...], str]]:
         """The (path, label) of each row, by which rows align."""

@@ -1,15 +1,18 @@
 """Merges all of an experiment's ranks and world sizes."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import groupby, pairwise
+from pathlib import Path
 
-from tracefold.analyze.identity import Failure, identify
+from tracefold.analyze.identity import Failure, canonical_place, identify
 from tracefold.analyze.record import Record
 from tracefold.errors import InputError
 from tracefold.merge.scaling import Scaling, compare_world_sizes
 from tracefold.merge.world import World, merge_world
+from tracefold.roofline.layers.merge import LayerRoofline, merge_layers
+from tracefold.roofline.roofs import RoofOptions
 from tracefold.settings import Settings
 
 
@@ -20,10 +23,9 @@ class Context:
     name: str
     settings: Settings
     scaling: str = "strong"
-    traced_ranks: Mapping[int, Sequence[int]] = field(default_factory=dict)
-    """By world size, where only some ranks were asked for."""
     failures: Sequence[Failure] = ()
     """Failures ahead of the analysis, such as a capture's."""
+    roof: RoofOptions = field(default_factory=RoofOptions)
 
 
 @dataclass(frozen=True)
@@ -32,12 +34,16 @@ class Merged:
     worlds: list[World]
     scaling: list[Scaling]
     failures: list[Failure]
+    roofline: LayerRoofline | None = None
 
     def missing_ranks(self, world: World) -> list[range]:
         """Those that have neither a summary nor a failure, and were not left out on purpose."""
         broken = {f.place[0] for f in self.failures if f.place and f.place[1] == world.world_size}
         seen = {*world.infos, *broken}
-        if (asked := self.context.traced_ranks.get(world.world_size)) is not None:
+        if world.receipt:
+            asked = sorted(
+                place[0] for name in world.receipt.reports if (place := canonical_place(Path(name)))
+            )
             return [range(rank, rank + 1) for rank in asked if rank not in seen]
         edges = [-1, *sorted(rank for rank in seen if rank < world.world_size), world.world_size]
         return [gap for before, after in pairwise(edges) if (gap := range(before + 1, after))]
@@ -70,4 +76,6 @@ def merge_experiment(records: Sequence[Record], context: Context) -> Merged:
         raise InputError(
             "\n".join([*(failure.message for failure in failures), f"{source}: {cause}"])
         )
-    return Merged(context, worlds, compare_world_sizes(worlds, context.scaling), failures)
+    infos = [(rank, world.infos[rank.rank]) for world in worlds for rank in world.ranks]
+    roofline = merge_layers(infos, context.roof)
+    return Merged(context, worlds, compare_world_sizes(worlds, context.scaling), failures, roofline)

@@ -28,6 +28,7 @@ from tracefold.report.parquet import write_kernels
 from tracefold.report.rank_page import write_rank_page
 from tracefold.report.tables import TABLES, rounded
 from tracefold.report.tree import rank_table, tree_csv
+from tracefold.roofline.layers.output import write_layers
 from tracefold.settings import Settings
 
 
@@ -60,6 +61,7 @@ def write_results(folder: Path, merged: Merged, findings: Sequence[Finding], job
     if manifest.unknown_kernels:
         write_text(folder / UNKNOWN_KERNELS_FILE, _rules_to_paste(merged))
         files.append(UNKNOWN_KERNELS_FILE)
+    files += write_layers(folder, merged.roofline, merged.context.name)
     files += write_index(folder, merged, findings)
 
     for name in set(earlier) - set(files):

@@ -3,12 +3,13 @@
 import argparse
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from tracefold.roofline.dtypes import dtype_name
 from tracefold.roofline.gpus import positive
-from tracefold.roofline.roofs import RoofOptions
+from tracefold.roofline.roofs import Assumed, RoofOptions, find_peaks
 
 
 def checked(convert: Callable[[str], Any]) -> Callable[[str], Any]:
@@ -23,7 +24,7 @@ def checked(convert: Callable[[str], Any]) -> Callable[[str], Any]:
     return converted
 
 
-def add_roof_arguments(parser: argparse.ArgumentParser) -> None:
+def add_roof_arguments(parser: argparse.ArgumentParser, traces: bool = False) -> None:
     add = parser.add_argument_group("the roof").add_argument
     files: dict[str, Any] = {"type": Path, "action": "append", "default": []}
     add("--device", metavar="NAME", help="the GPU, such as H200, if the input does not name it")
@@ -38,10 +39,44 @@ def add_roof_arguments(parser: argparse.ArgumentParser) -> None:
         default="datasheet",
         help="the roof that efficiency refers to where there are both (default: datasheet)",
     )
+    parser.set_defaults(assume=[])
+    if traces:
+        add(
+            "--assume",
+            type=checked(_assumption),
+            action="append",
+            metavar="RANGE:KEY=VALUE,...",
+            help="what the trace cannot tell of a range's operators: dtype, causal, stride, "
+            "padding, dilation; such as conv1:stride=2,padding=1x3",
+        )
+
+
+def _assumption(text: str) -> tuple[str, dict[str, Any]]:
+    name, _, settings = text.rpartition(":")
+    given: dict[str, Any] = {}
+    for key, _, value in (
+        part.lower().replace(" ", "").partition("=") for part in settings.split(",")
+    ):
+        if name and key == "dtype":
+            given[key] = dtype_name(value)
+        elif name and key == "causal" and value in ("true", "false"):
+            given[key] = value == "true"
+        elif (
+            name and key in ("stride", "padding", "dilation") and re.fullmatch(r"\d+(x\d+)*", value)
+        ):
+            given[key] = tuple(map(int, value.split("x")))
+        else:
+            raise ValueError(
+                f"cannot read '{text}': write it like attn:causal=true or conv:stride=2,padding=1"
+            )
+    return name, given
 
 
 def roof_options(arguments: argparse.Namespace) -> RoofOptions:
-    return RoofOptions(
+    assume: dict[str, Assumed] = {}
+    for name, given in arguments.assume:
+        assume[name] = replace(assume.get(name, Assumed()), **given)
+    options = RoofOptions(
         arguments.device,
         arguments.dtype,
         arguments.peak_tflops,
@@ -49,4 +84,8 @@ def roof_options(arguments: argparse.Namespace) -> RoofOptions:
         tuple(arguments.gpus),
         tuple(arguments.ceilings),
         arguments.against,
+        assume,
     )
+    if options != RoofOptions():
+        find_peaks(None, None, options)  # Refuses a bad device or file before any input is read.
+    return options

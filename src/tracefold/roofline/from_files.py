@@ -12,7 +12,7 @@ from tracefold.roofline.inputs import Inputs, Series, read_inputs
 from tracefold.roofline.output import page_data, write_figures, write_page_data, write_table
 from tracefold.roofline.place import Roofline, build_roofline
 from tracefold.roofline.points import Point
-from tracefold.roofline.roofs import RoofOptions, find_peaks
+from tracefold.roofline.roofs import RoofOptions
 from tracefold.roofline.sweep_csv import write_sweep
 from tracefold.roofline.text import text_table
 
@@ -40,7 +40,6 @@ def roofline_from_files(
     useful: re.Pattern[str] | None = None,
 ) -> int:
     """Write and print the results. A broken file exits 2 once the others are reported."""
-    find_peaks(None, None, options)  # Refuses a bad device or table before any input is read.
     inputs = read_inputs(paths, useful, options)
     if not inputs.cases and not any(
         p.source == "csv" or p.time_us for s in inputs.series for p in s.points

@@ -22,10 +22,11 @@ def record(row: Placed) -> dict[str, Any]:
     point = row.point
     values = [getattr(point, name) for name in _OF_POINT] + [getattr(row, n) for n in _OF_PLACE]
     values += [row.origin, point.series, point.x, point.status, point.note]
-    return dict(zip(COLUMNS, map(_tidy, values), strict=True)) | point.extra
+    return dict(zip(COLUMNS, map(tidy, values), strict=True)) | point.extra
 
 
-def _tidy(value: Any) -> Any:
+def tidy(value: Any) -> Any:
+    """A float without the noise of its last digits."""
     if not isinstance(value, float):
         return value
     return int(value) if value.is_integer() else float(f"{value:.12g}")

@@ -16,6 +16,17 @@ from tracefold.roofline.gpus import (
 
 
 @dataclass(frozen=True)
+class Assumed:
+    """What the user says of a range's operators, for where the trace is silent."""
+
+    dtype: str | None = None
+    causal: bool | None = None
+    stride: tuple[int, ...] | None = None
+    padding: tuple[int, ...] | None = None
+    dilation: tuple[int, ...] | None = None
+
+
+@dataclass(frozen=True)
 class RoofOptions:
     device: str | None = None
     """The GPU, in place of the one that the input names."""
@@ -29,6 +40,8 @@ class RoofOptions:
     """Files of measured ceilings, or folders of them."""
     against: str = "datasheet"
     """Which roof efficiency refers to where there are both: `datasheet` or `measured`."""
+    assume: dict[str, Assumed] = field(default_factory=dict)
+    """By range name."""
 
 
 @dataclass(frozen=True)

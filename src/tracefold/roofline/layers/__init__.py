@@ -1,0 +1,1 @@
+"""A roofline per layer, from the shapes or the counts in a trace."""

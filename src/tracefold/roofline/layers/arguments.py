@@ -1,0 +1,108 @@
+"""An operator's arguments, as far as the trace, the kernel's name and the user tell them."""
+
+import json
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+from tracefold.roofline.dtypes import ELEMENT_BYTES, known_dtype
+from tracefold.roofline.layers.calls import Evidence, Operator
+from tracefold.roofline.layers.evidence import SIXTEEN_BIT
+from tracefold.roofline.roofs import Assumed
+
+_OTHER_BYTES = {
+    **dict.fromkeys(("bool", "unsigned char"), 1),
+    **dict.fromkeys(("short int", "short", SIXTEEN_BIT), 2),
+    "int": 4,
+    **dict.fromkeys(("long int", "long", "int64"), 8),
+}
+
+
+class UnknownError(Exception):
+    """The trace does not tell enough. The message is the reason."""
+
+
+@dataclass(frozen=True)
+class Cost:
+    """Of one call."""
+
+    kind: str
+    """`product`, `attention`, `convolution`, or `light` for all that is bound by its traffic."""
+    flops: float | None
+    bytes: float | None
+    dtype: str | None = None
+    shape: str = ""
+    note: str = ""
+
+
+@dataclass
+class Arguments:
+    sizes: list[Any]
+    types: list[str]
+    values: list[str]
+    strides: list[Any]
+    evidence: Evidence
+    assumed: Assumed
+    fallback: str | None
+    """The dtype of tensors whose own is not recorded."""
+    notes: list[str] = field(default_factory=list)
+
+    def shape(self, index: int) -> list[int]:
+        """Empty for a scalar or an absent tensor."""
+        return self.sizes[index] if index < len(self.sizes) else []
+
+    def count(self, index: int) -> int:
+        return math.prod(self.shape(index)) if self.shape(index) else 0
+
+    def size(self, index: int) -> float:
+        """Bytes per element, or NaN."""
+        return element_bytes(self.types[index] if self.types else self.fallback)
+
+    def bytes(self, *indices: int) -> float:
+        """The tensors' memory. An expanded axis, of stride 0, takes none."""
+        total = 0.0
+        for index in filter(self.count, indices):
+            strides = self.strides[index] if self.strides else []
+            stored = [n for n, step in zip(self.shape(index), strides, strict=False) if step]
+            total += (math.prod(stored) if strides else self.count(index)) * self.size(index)
+        return total
+
+    def value(self, index: int) -> Any:
+        """A scalar or a list of them, or None where it is not recorded."""
+        text = self.values[index] if index < len(self.values) else ""
+        return json.loads(text.lower()) if text else None
+
+    def dtype(self, index: int) -> str | None:
+        dtype = known_dtype(self.types[index]) if self.types else known_dtype(self.fallback or "")
+        if not self.types and self.fallback == SIXTEEN_BIT:
+            return "fp16"
+        return "tf32" if dtype == "fp32" and self.evidence.dtype == "tf32" else dtype
+
+
+def element_bytes(name: str | None) -> float:
+    return ELEMENT_BYTES.get(known_dtype(name or "") or "") or _OTHER_BYTES.get(
+        name or "", math.nan
+    )
+
+
+def arguments_of(
+    operator: Operator, evidence: Evidence, assumed: Assumed, default: str | None, half: str | None
+) -> Arguments:
+    """`half` is the rank's only 16-bit dtype, if it has but one."""
+    sizes, types, values, strides = (
+        json.loads(text or "[]")
+        for text in (operator.sizes, operator.types, operator.values, operator.strides)
+    )
+    named = evidence.dtype
+    if named == SIXTEEN_BIT:
+        named = default if default in ("fp16", "bf16") else half or named
+    fallback = assumed.dtype or named or default
+    if types:
+        notes = []
+    elif fallback is None:
+        notes = ["dtype unknown, so the traffic is too: give --dtype"]
+    elif assumed.dtype or not named:
+        notes = ["dtype as given"]
+    else:
+        notes = [f"{named if named == SIXTEEN_BIT else 'dtype'} from the kernel's name"]
+    return Arguments(sizes, types, values, strides, evidence, assumed, fallback, notes)

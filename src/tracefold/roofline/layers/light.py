@@ -1,0 +1,105 @@
+"""Least traffic of elementwise operators, norms, reductions and copies, by PyTorch operator.
+
+Their FLOP counts are nominal. They place a point on the plot, and never decide its roof.
+"""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from itertools import zip_longest
+
+from tracefold.roofline.layers.arguments import Arguments, Cost, UnknownError
+
+FLOPS_PER_NORMED_ELEMENT = 5
+
+_BY_OPERANDS = {
+    1: "abs ceil clamp clamp_max clamp_min cos elu erf exp exp2 floor gelu hardsigmoid hardswish "
+    "hardtanh leaky_relu log log1p log2 logit mish nan_to_num neg reciprocal relu round rsqrt "
+    "sigmoid silu sin softplus sqrt square tanh threshold",
+    2: "add div floor_divide masked_fill maximum minimum mul pow remainder rsub sub gelu_backward "
+    "logit_backward native_dropout_backward sigmoid_backward silu_backward tanh_backward "
+    "threshold_backward",
+    3: "addcdiv addcmul lerp where",
+}
+_COMPARISONS = "eq ge gt le lt ne logical_and logical_or"
+_NORMS = (
+    "native_layer_norm _fused_rms_norm native_group_norm native_batch_norm cudnn_batch_norm "
+    "miopen_batch_norm _softmax _log_softmax"
+)
+_NORMS_BACKWARD = (
+    "native_layer_norm_backward _fused_rms_norm_backward native_group_norm_backward "
+    "native_batch_norm_backward cudnn_batch_norm_backward miopen_batch_norm_backward "
+    "_softmax_backward_data _log_softmax_backward_data"
+)
+_REDUCTIONS = "sum mean amax amin argmax argmin var std linalg_vector_norm"
+
+
+def _light(flops: float, traffic: float, args: Arguments, index: int = 0) -> Cost:
+    return Cost("light", flops, traffic, args.dtype(index))
+
+
+def _elementwise(operands: int, out_bytes: int | None, args: Arguments) -> Cost:
+    tensors = [index for index in range(operands) if args.count(index)]
+    if not tensors:
+        return _light(0, 0, args)
+    axes = zip_longest(*(reversed(args.shape(index)) for index in tensors), fillvalue=1)
+    count = math.prod(map(max, axes))
+    widest = max(tensors, key=args.size)
+    return _light(
+        count, args.bytes(*tensors) + count * (out_bytes or args.size(widest)), args, widest
+    )
+
+
+def _norm(read: int, args: Arguments) -> Cost:
+    """Reads its first tensors and the parameters, and writes one tensor like the first."""
+    traffic = args.bytes(*range(len(args.sizes))) + args.count(0) * args.size(0)
+    return _light(read * FLOPS_PER_NORMED_ELEMENT * args.count(0), traffic, args)
+
+
+def _reduction(args: Arguments) -> Cost:
+    return _light(args.count(0), args.bytes(0), args)
+
+
+def _copy(args: Arguments) -> Cost:
+    if args.evidence.copies:
+        raise UnknownError("a copy that may have crossed PCIe")
+    if not args.types:
+        raise UnknownError("a copy may convert, and the trace does not tell between which dtypes")
+    return _light(0, args.bytes(0, 1), args)
+
+
+def _cat(args: Arguments) -> Cost:
+    count = sum(map(math.prod, args.sizes[0]))
+    if not count:
+        raise ValueError
+    # A list of tensors has no recorded dtype.
+    args.types = []
+    return _light(0, 2 * count * args.size(0), args)
+
+
+def _embedding(args: Arguments) -> Cost:
+    return _light(0, 2 * args.count(1) * args.shape(0)[1] * args.size(0), args)
+
+
+def _dropout(args: Arguments) -> Cost:
+    return _light(args.count(0), 2 * args.bytes(0) + args.count(0), args)
+
+
+FORMULAS: dict[str, Callable[[Arguments], Cost]] = {
+    **{
+        name + in_place: partial(_elementwise, operands, None)
+        for operands, names in _BY_OPERANDS.items()
+        for name in names.split()
+        for in_place in ("", "_")
+    },
+    **dict.fromkeys(_COMPARISONS.split(), partial(_elementwise, 2, 1)),
+    **dict.fromkeys(_NORMS.split(), partial(_norm, 1)),
+    **dict.fromkeys(_NORMS_BACKWARD.split(), partial(_norm, 2)),
+    **dict.fromkeys(_REDUCTIONS.split(), _reduction),
+    **dict.fromkeys(("fill_", "zero_"), lambda args: _light(0, args.bytes(0), args)),
+    "copy_": _copy,
+    "cat": _cat,
+    "embedding": _embedding,
+    "native_dropout": _dropout,
+}
+"""By operator, without `aten::`."""

@@ -1,0 +1,110 @@
+"""A rank's calls as points: one per layer and product, and one for the rest of each layer."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, fields, replace
+from functools import cache
+
+from tracefold.roofline.layers.arguments import Cost
+from tracefold.roofline.layers.calls import Evidence, Operator, Work
+from tracefold.roofline.layers.cost import UNCOUNTED, cost_of
+from tracefold.roofline.points import Point, join_notes
+from tracefold.roofline.roofs import Assumed, RoofOptions
+
+PATH_SEPARATOR = " / "
+COLUMNS = ("world_size", "rank", "problem", "path", "kind", "operation", "calls")
+
+_NAMED_OPERATORS = 6
+
+CostOf = Callable[[Operator, Evidence, Assumed, str | None, str | None], tuple[str, Cost]]
+
+
+@dataclass
+class _Sum:
+    first: Cost
+    source: str
+    flops: float = 0
+    bytes: float = 0
+    calls: float = 0
+    time_us: float = 0
+    time_by_name: dict[str, float] = field(default_factory=dict)
+    notes: dict[str, None] = field(default_factory=dict)
+
+
+def remembered_costs() -> CostOf:
+    """Ranks mostly run the same operators."""
+    return cache(cost_of)
+
+
+def layer_points(
+    work: Work, problems: Sequence[str], options: RoofOptions, costs: CostOf = cost_of
+) -> list[Point]:
+    """Work, traffic and time are per run. Every kernel but communication is in one point."""
+    halves = {found.dtype for found in work.evidence} & {"fp16", "bf16"}
+    half = halves.pop() if len(halves) == 1 else None
+    assumed = [_assumed(layer, options) for layer in work.layers]
+    default_source = "counted" if any(operator.counts for operator in work.operators) else "shapes"
+    sums: dict[tuple[int, int, object], _Sum] = {}
+    for calls in work.calls:
+        operator = work.operators[calls.operator]
+        evidence = work.evidence[calls.evidence]
+        name, cost = costs(operator, evidence, assumed[calls.layer], options.dtype, half)
+        # Outside every range there is no layer to gather light operators in.
+        apart = name if cost.shape or not work.layers[calls.layer] else ""
+        variant = (cost.shape, cost.flops, cost.dtype) if cost.shape else None
+        key = (cost.kind, cost.bytes is None, apart, variant)
+        source = "shapes" if operator.name else default_source
+        total = sums.setdefault((calls.problem, calls.layer, key), _Sum(cost, source))
+        total.flops += (cost.flops or 0) * calls.calls
+        total.bytes += (cost.bytes or 0) * calls.calls
+        total.calls += calls.calls if name else 0
+        total.time_us += calls.time_us
+        total.time_by_name[name] = total.time_by_name.get(name, 0) + calls.time_us
+        total.notes[f"{name}: {cost.note}" if name and cost.kind == UNCOUNTED else cost.note] = None
+    in_layer = Counter(key[:2] for key in sums)
+    return [
+        _point(total, problems[problem], work.layers[layer], in_layer[problem, layer] == 1)
+        for (problem, layer, _), total in sums.items()
+    ]
+
+
+def _assumed(layer: tuple[str, ...], options: RoofOptions) -> Assumed:
+    """What the user says of the layer's ranges. An inner range's word counts over an outer's."""
+    result = Assumed()
+    for given in (options.assume[name] for name in layer if name in options.assume):
+        said = {
+            f.name: value for f in fields(given) if (value := getattr(given, f.name)) is not None
+        }
+        result = replace(result, **said)
+    return result
+
+
+def _point(total: _Sum, problem: str, layer: tuple[str, ...], alone: bool) -> Point:
+    cost = total.first
+    names = sorted(filter(None, total.time_by_name), key=lambda name: -total.time_by_name[name])
+    listed = ", ".join(names[:_NAMED_OPERATORS]) + (", …" if len(names) > _NAMED_OPERATORS else "")
+    operation = f"{listed} {cost.shape}".strip()
+    brief = {"attention": "attention", UNCOUNTED: UNCOUNTED}.get(cost.kind, operation)
+    if cost.kind == "light" and len(names) > 1:
+        brief = "light operators"
+    label = operation or UNCOUNTED
+    if layer:
+        label = layer[-1] if alone else f"{layer[-1]}: {brief}"
+    return Point(
+        label,
+        None if cost.flops is None else round(total.flops),
+        None if cost.bytes is None else round(total.bytes),
+        total.time_us,
+        total.source,
+        dtype=cost.dtype,
+        series=problem,
+        status="ok" if cost.bytes is not None else "unknown",
+        note=join_notes(*list(total.notes)[:_NAMED_OPERATORS]),
+        extra={
+            "problem": problem,
+            "path": PATH_SEPARATOR.join(layer),
+            "kind": cost.kind,
+            "operation": operation,
+            "calls": round(total.calls, 6) if total.calls % 1 else int(total.calls) or None,
+        },
+    )

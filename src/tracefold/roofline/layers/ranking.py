@@ -1,0 +1,109 @@
+"""Folds points over ranks and repeated layers, and ranks layers by what the roof would save."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from tracefold.roofline.layers.points import PATH_SEPARATOR
+from tracefold.roofline.place import Placed
+from tracefold.roofline.points import Point
+
+_NUMBER = re.compile(r"\d+")
+
+
+@dataclass(frozen=True)
+class Layer:
+    """A row of roofline_layers.csv. Times are per run."""
+
+    world_size: int
+    problem: str
+    path: str
+    gpu: str | None
+    time_us: float
+    placed_us: float
+    """The part of its time that has a roof, and is not above it."""
+    saving_us: float | None
+    efficiency: float | None
+    bound: str | None
+    """Of the point that would save most."""
+
+
+def fold_points(points: Sequence[Point]) -> list[Point]:
+    """The mean over the ranks that have a point, summed over layers that differ in a number."""
+    groups: dict[tuple[object, ...], list[Point]] = {}
+    for point in points:
+        extra = point.extra
+        what = extra["operation"] if extra["kind"] != "light" or not extra["path"] else ""
+        where = (extra["world_size"], point.gpu, point.series, _NUMBER.sub("0", str(extra["path"])))
+        groups.setdefault((*where, extra["kind"], what, point.dtype, point.status), []).append(
+            point
+        )
+    return _told_apart([_folded(group) for group in groups.values()])
+
+
+def _folded(group: list[Point]) -> Point:
+    first = group[0]
+    ranks = len({point.extra["rank"] for point in group})
+    paths = list(dict.fromkeys(str(point.extra["path"]) for point in group))
+    varies = iter(len(set(found)) > 1 for found in zip(*map(_NUMBER.findall, paths), strict=True))
+    path = _NUMBER.sub(lambda number: "*" if next(varies) else number[0], paths[0])
+    name, own = (text.rpartition(PATH_SEPARATOR)[2] for text in (path, paths[0]))
+
+    def mean(values: list[float | None]) -> float | None:
+        return None if None in values else sum(filter(None, values)) / ranks
+
+    calls = sum(count for p in group if isinstance(count := p.extra["calls"], int | float))
+    extra = first.extra | {"path": path, "calls": calls / ranks or None, "ranks": ranks}
+    del extra["rank"]
+    return replace(
+        first,
+        label=name + first.label.removeprefix(own),
+        flops=mean([point.flops for point in group]),
+        bytes=mean([point.bytes for point in group]),
+        time_us=mean([point.time_us for point in group]),
+        extra=extra,
+    )
+
+
+def _told_apart(points: list[Point]) -> list[Point]:
+    """Put the enclosing range before a label that several layers share."""
+    paths = Counter(label for label, _ in {(p.label, p.extra["path"]) for p in points})
+    told = []
+    for point in points:
+        outer = str(point.extra["path"]).split(PATH_SEPARATOR)[-2:-1]
+        shared = paths[point.label] > 1
+        told.append(replace(point, label="/".join([*outer, point.label])) if shared else point)
+    return told
+
+
+def rank_layers(rows: Sequence[Placed]) -> list[Layer]:
+    """By world size and problem, the layer with most to save first."""
+    problems: dict[tuple[object, str], dict[tuple[str, str | None], list[Placed]]] = {}
+    for row in rows:
+        extra = row.point.extra
+        layers = problems.setdefault((extra["world_size"], row.point.series), {})
+        layers.setdefault((str(extra["path"]) or row.point.label, row.gpu), []).append(row)
+    ranked = []
+    for (world_size, problem), layers in problems.items():
+        assert isinstance(world_size, int)
+        found = [_layer(world_size, problem, path, own) for (path, _), own in layers.items()]
+        ranked += sorted(found, key=lambda layer: (-(layer.saving_us or 0), -layer.time_us))
+    return ranked
+
+
+def _layer(world_size: int, problem: str, path: str, rows: list[Placed]) -> Layer:
+    placed = [row for row in rows if row.saving_us is not None]
+    placed_us = sum(row.point.time_us or 0 for row in placed)
+    saving_us = sum(row.saving_us or 0 for row in placed)
+    return Layer(
+        world_size,
+        problem,
+        path,
+        rows[0].gpu,
+        sum(row.point.time_us or 0 for row in rows),
+        placed_us,
+        saving_us if placed else None,
+        1 - saving_us / placed_us if placed else None,
+        max(placed, key=lambda row: row.saving_us or 0).bound if placed else None,
+    )
