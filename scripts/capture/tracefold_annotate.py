@@ -5,7 +5,8 @@
             x = torch.randn(batch_size, 1, 4096, device="cuda")
             benchmark.run(lambda: model(x), batch_size=batch_size)
 
-In a capture this file is on PYTHONPATH. Elsewhere, copy it beside the program.
+In a capture this file is on PYTHONPATH. Elsewhere, copy it and tracefold_counts.py beside the
+program.
 """
 
 from __future__ import annotations
@@ -19,6 +20,7 @@ from types import SimpleNamespace
 from typing import Any
 
 import torch
+from tracefold_counts import count_step
 
 MARKER = "layer_wise_benchmarks"
 
@@ -88,7 +90,8 @@ class Benchmark:
     """Writes the markers around problems and their runs. Use it in a `with` statement.
 
     `settings` are shown in the report. Entering starts CUDA's profiler, so that
-    `capture_range: cudaProfilerApi` leaves out the loading of the model.
+    `capture_range: cudaProfilerApi` leaves out the loading of the model. With `counts`, each
+    problem runs once more, untimed, to count its FLOPs and bytes for the roofline.
     """
 
     def __init__(
@@ -99,13 +102,14 @@ class Benchmark:
         run_times: int = 10,
         graphs: bool = False,
         depth: int | None = None,
+        counts: bool = True,
         **settings: Any,
     ) -> None:
         if warmup_times < 0 or run_times < 1:
             raise ValueError("run_times must be at least 1, and warmup_times at least 0")
         if graphs and not torch.cuda.is_available():
             raise ValueError("CUDA graphs need a GPU, and torch sees none")
-        self.model, self.depth, self.graphs = model, depth, graphs
+        self.model, self.depth, self.graphs, self.counts = model, depth, graphs, counts
         self.warmup_times, self.run_times, self.settings = warmup_times, run_times, settings
         self._open: ExitStack | None = None
 
@@ -146,13 +150,18 @@ class Benchmark:
         title = " ".join([*words, f"NP{_world_size()}"])
         with ignore():
             _prime(step, self.graphs)
+        timed = step
         if self.graphs:
             graph = torch.cuda.CUDAGraph()
             # Other threads, such as NCCL's watchdog, go on calling CUDA meanwhile.
             with torch.cuda.graph(graph, capture_error_mode="thread_local"):
                 step()
-            step = graph.replay
-        return _timed_runs(step, title, self.warmup_times + self.run_times)[self.warmup_times :]
+            timed = graph.replay
+        times_us = _timed_runs(timed, title, self.warmup_times + self.run_times)
+        if self.counts:
+            with ignore():
+                count_step(step, mark)
+        return times_us[self.warmup_times :]
 
 
 def _prime(step: Callable[[], object], graphs: bool) -> None:

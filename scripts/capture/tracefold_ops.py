@@ -5,6 +5,7 @@ import importlib
 import torch
 from torch import Tensor
 from torch.nn import functional
+from tracefold_counts import FLOPS_PER_NORMED_ELEMENT, Counts, formula, grouped_product, traffic
 
 
 @torch.library.custom_op("tracefold::rms_norm", mutates_args=())
@@ -24,6 +25,19 @@ def grouped_gemm(x: Tensor, weights: Tensor, ends: Tensor) -> Tensor:
     """Rows `ends[e - 1]` to `ends[e]` of x, times the transpose of `weights[e]`."""
     groups = x.tensor_split(ends[:-1].tolist())
     return torch.cat([rows @ weights[expert].T for expert, rows in enumerate(groups)])
+
+
+@formula(torch.ops.tracefold.rms_norm)
+def _count_rms_norm(x: Tensor, weight: Tensor, *, result: Tensor) -> Counts:
+    return Counts("light", FLOPS_PER_NORMED_ELEMENT * x.numel(), traffic(x, weight, result))
+
+
+@formula(torch.ops.tracefold.silu_and_mul)
+def _count_silu_and_mul(x: Tensor, *, result: Tensor) -> Counts:
+    return Counts("light", 2 * result.numel(), traffic(x, result))
+
+
+formula(torch.ops.tracefold.grouped_gemm)(grouped_product)
 
 
 def use_triton() -> None:
