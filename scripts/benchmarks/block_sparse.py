@@ -8,6 +8,8 @@ benchmarks/sparse/triton_ops.py. Sizes, sparsities and tuning parameters take li
 import argparse
 import contextlib
 import csv
+import io
+import itertools
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -92,47 +94,47 @@ def parse_arguments() -> argparse.Namespace:
 
 
 @contextlib.contextmanager
-def opened(outfile: str, header: str | None) -> Iterator[tuple[TextIO, bool]]:
-    """The stream to write to, and whether it starts out empty."""
+def opened(outfile: str) -> Iterator[tuple[TextIO, list[str]]]:
+    """The stream to append to, and the lines that it has already."""
     if outfile in ("stdout", "stderr"):
-        yield getattr(sys, outfile), True
+        yield getattr(sys, outfile), []
         return
     path = Path(outfile)
-    earlier = path.read_bytes() if path.is_file() else b""
-    if header and earlier and earlier.splitlines()[0] != header.encode():
-        raise Refusal(f"{outfile}: has other columns than this benchmark's; name another file")
+    earlier = path.read_text(encoding="utf-8", errors="replace") if path.is_file() else ""
     with path.open("a", encoding="utf-8", newline="") as file:
-        file.write("" if earlier[-1:] in (b"", b"\n") else "\n")
-        yield file, not earlier
+        file.write("" if earlier[-1:] in ("", "\n") else "\n")
+        yield file, earlier.splitlines()
+
+
+def as_csv(line: sparse_table.Line) -> str:
+    text = io.StringIO()
+    csv.DictWriter(text, sparse_table.COLUMNS, lineterminator="").writerow(line)
+    return text.getvalue()
 
 
 def main() -> None:
     settings = vars(parse_arguments())
     outfile, form, store = (settings.pop(key) for key in ("outfile", "format", "store"))
-    as_csv = form == "csv" if form else outfile.lower().endswith(".csv")
+    is_csv = form == "csv" if form else outfile.lower().endswith(".csv")
     shared = ("device", "warmup_ms", "rep_ms", "case_timeout_s", "retry_failed")
     settings["dtype"] = DTYPES[settings["dtype"]]
     request = Request("block_sparse", settings, **{key: settings.pop(key) for key in shared})
-    table = sparse_table.Table(settings["repeat"])
-    header = ",".join(sparse_table.COLUMNS) if as_csv else None
-    with opened(outfile, header) as (file, is_empty), Sweep(request, store) as sweep:
-        writer = csv.DictWriter(file, sparse_table.COLUMNS, lineterminator="\n")
-        if as_csv and is_empty:
-            writer.writeheader()
-        try:
-            for row in sweep.rows():
-                lines = table.add(row)
-                if row.get("reused") and not is_empty:
-                    continue
-                if as_csv:
-                    writer.writerows(lines)
-                else:
-                    print(*map(sparse_table.as_text, lines), sep="\n", file=file)
-                file.flush()
-        finally:
-            sparse_table.print_top_ten(
-                table, sys.stderr if as_csv and file is sys.stdout else sys.stdout
-            )
+    table, header = sparse_table.Table(settings["repeat"]), ",".join(sparse_table.COLUMNS)
+    with opened(outfile) as (file, earlier):
+        if is_csv and earlier and earlier[0] != header:
+            raise Refusal(f"{outfile}: has other columns than this benchmark's; name another file")
+        written = set(earlier) if store else set()
+        with Sweep(request, store) as sweep:
+            if is_csv and not earlier:
+                print(header, file=file)
+            try:
+                for line in itertools.chain.from_iterable(map(table.add, sweep.rows())):
+                    text = as_csv(line) if is_csv else sparse_table.as_text(line)
+                    if text not in written:
+                        print(text, file=file, flush=True)
+            finally:
+                keep_apart = is_csv and file is sys.stdout
+                sparse_table.print_top_ten(table, sys.stderr if keep_apart else sys.stdout)
 
 
 if __name__ == "__main__":

@@ -41,7 +41,12 @@ def _block_sparse(sweep: Sweep, request: Request) -> dict[str, Any]:
             print(*map(sparse_table.as_text, table.add(row)), sep="\n", flush=True)
     finally:
         sparse_table.print_top_ten(table, sys.stdout)
-    return {"rows": rows, "lines": table.lines, "top_ten": table.top_ten()}
+    return {
+        "rows": rows,
+        "lines": table.lines,
+        "results": table.results,
+        "top_ten": table.top_ten(),
+    }
 
 
 def _describe(row: Row) -> str:

@@ -19,7 +19,11 @@ class Request:
     rep_ms: float = 100
     case_timeout_s: float = 600
     retry_failed: bool = False
+    again: bool = False
+    """Measure every case, stored or not."""
     inputs: list[str] = field(default_factory=list)
+    environment: str = ""
+    """A digest of what the job ran inside, such as a container, which may affect the times."""
 
 
 class Refusal(Exception):

@@ -36,12 +36,11 @@ class Store:
         for line in stored.splitlines():
             try:
                 row = json.loads(line)
-                version, key = row["format"], row["key"]
+                if row["format"] > FORMAT:
+                    raise Refusal(f"{self._path}: written by a newer tracefold: upgrade to resume")
+                self._rows.setdefault(row["key"], []).append(row)
             except (ValueError, KeyError, TypeError):
                 continue  # A killed job leaves part of a line. Its case is measured again.
-            if version > FORMAT:
-                raise Refusal(f"{self._path}: written by a newer tracefold; upgrade to resume it")
-            self._rows.setdefault(key, []).append(row)
 
     def newest_first(self, key: str) -> list[Row]:
         return self._rows.get(key, [])[::-1]

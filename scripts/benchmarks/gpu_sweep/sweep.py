@@ -35,7 +35,7 @@ class Sweep:
         self._worker.stop()
 
     def rows(self) -> Iterator[Row]:
-        """A row per case, in the cases' order. `reused` says that it came from the store."""
+        """A row per case, in the cases' order."""
         request = self._request
         # The setup names the GPU model and the libraries, so rows from elsewhere never match.
         method = (request.kind, self.setup, float(request.warmup_ms), float(request.rep_ms))
@@ -43,11 +43,11 @@ class Sweep:
             if "skip" in case:
                 yield {"case": case, "status": "skipped", "message": case["skip"]}
                 continue
-            key = row_key(method, sorted(request.inputs), case)
+            key = row_key(method, request.environment, sorted(request.inputs), case)
             stored = self._store.newest_first(key) if self._store else []
             if row := next(filter(self._still_holds, stored), None):
                 self.reused += 1
-                yield {**row, "reused": True}
+                yield row
                 continue
             row = {"case": case, **self._worker.measure(case)}
             row["measured_at"] = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
@@ -58,7 +58,7 @@ class Sweep:
             yield row
 
     def _still_holds(self, row: Row) -> bool:
-        if row["status"] != "ok" and self._request.retry_failed:
+        if self._request.again or (row["status"] != "ok" and self._request.retry_failed):
             return False
         if row["status"] == "timeout" and row["timeout_s"] < self._request.case_timeout_s:
             return False

@@ -25,9 +25,16 @@ from tracefold.roofline.dtypes import dtype_name
 
 def _listed(given: Any) -> Any:
     """A list, one value, or text with commas as on the command line."""
+    if isinstance(given, str) and re.fullmatch(r"\d{1,2}(,\d{3})+|0,\d+", given):
+        raise ValueError(
+            f"is '{given}' one number or several? Write a list in brackets, and a number with a "
+            "decimal point and no separator of thousands"
+        )
     if isinstance(given, str):
         return [part.strip() for part in given.split(",")]
-    return given if isinstance(given, list) else [given]
+    values = given if isinstance(given, list) else [given]
+    # As text, so that true does not pass for 1.
+    return [str(value) if isinstance(value, bool) else value for value in values]
 
 
 def _distinct(values: list[Any]) -> list[Any]:

@@ -71,7 +71,7 @@ class Benchmark(OnDevice):
             for number in range(calls):
                 with self._proton.scope(FLUSH_SCOPE):
                     cache.zero_()
-                with self._proton.scope(f"call {number}"):
+                with self._proton.scope(f"#{number}"):
                     call()
             self.device.synchronize()
         finally:
@@ -80,6 +80,10 @@ class Benchmark(OnDevice):
         profile = json.loads(path.read_bytes())
         root = profile[0]
         root["children"] = [n for n in root["children"] if n["frame"]["name"] != FLUSH_SCOPE]
+        # Proton records an architecture, which does not tell whose peaks apply.
+        for devices in profile[1].values() if len(profile) > 1 else ():
+            for properties in devices.values():
+                properties["name"] = self.setup["device"]
         path.write_text(json.dumps(profile), encoding="utf-8")
 
     def _load(self, name: str) -> Callable[..., Any]:

@@ -1,0 +1,1 @@
+"""Stands in for Triton, of which CPU builds of torch have none."""
