@@ -26,8 +26,6 @@ rule measure_benchmark:
         str(ROOT / "envs/gpu.yaml")
     resources:
         **BENCHMARK_JOBS.resources(),
-    params:
-        python=PYTHON,
     message:
         "Measuring what the benchmark {wildcards.name} lacks"
     shell:
@@ -52,7 +50,6 @@ rule report_benchmark:
     conda:
         str(ROOT / "envs/nsys.yaml")
     params:
-        python=PYTHON,
         job=BENCHMARK_JOBS.report_job,
         version=CODE_VERSION,
     message:
