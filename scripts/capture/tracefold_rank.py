@@ -5,7 +5,8 @@
     run        inside nsys: restores the environment, and runs the command
 
 A report stores nsys's environment, its command line and what the program writes to nsys's pipes.
-So the variables and the command travel in files, and the output goes straight to the log.
+So the variables and the command travel in files, and the output goes straight to the log. What
+nsys reads from /proc is removed afterwards, by tracefold.capture.scrub.
 """
 
 from __future__ import annotations
@@ -34,7 +35,7 @@ PR_SET_CHILD_SUBREAPER = 36
 
 # What nsys needs, and what tells a reader of the trace which rank it is.
 FOR_NSYS = re.compile(
-    r"PATH|HOME|USER|TMPDIR|LD_LIBRARY_PATH|CUDA_VISIBLE_DEVICES|CUDA_DEVICE_ORDER|RANK|WORLD_SIZE"
+    r"PATH|HOME|USER|LD_LIBRARY_PATH|CUDA_VISIBLE_DEVICES|CUDA_DEVICE_ORDER|RANK|WORLD_SIZE"
     r"|LOCAL_RANK|LOCAL_WORLD_SIZE|NSYS_(CONFIG_DIRECTIVES|TMPDIR|NVTX_PROFILER_REGISTER_ONLY)"
 )
 RANK_VARIABLES = {
@@ -144,11 +145,14 @@ def supervise(attempt: Path, *assignments: str) -> int:
 
     with tempfile.TemporaryDirectory(prefix="tracefold-") as folder:
         private = Path(folder)
+        # What a killed nsys leaves behind is large, and holds the environment.
+        bare["TMPDIR"] = folder
         order = {"bare": bare, "full": dict(os.environ), "command": job["command"]}
         order.update(log=str(attempt / f"rank{rank}.log"), supervisor=os.getpid())
         write_json(private / "order.json", order)
         inner = [sys.executable, "-IS", str(SCRIPT), "run", folder]
-        process = subprocess.Popen([*profile, *inner], env=bare)
+        with (attempt / f"rank{rank}.nsys.log").open("w") as log:
+            process = subprocess.Popen([*profile, *inner], env=bare, stdout=log, stderr=log)
         while not stop.requested() and not has_ended(private, process):
             time.sleep(POLL_S)
         cause = program_failure(private, job["nsys_ends_program"], process)

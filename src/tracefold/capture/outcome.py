@@ -65,6 +65,8 @@ def explain_failure(
         if later := [status.rank for status in failed[1:]]:
             lines.append(f"After it, {_ranks(later)} failed too.")
         logs = [f"rank{first.rank}.log"]
+        if "nsys" in str(first.cause):
+            logs.append(f"rank{first.rank}.nsys.log")
     elif from_outside:
         lines = [f"{interruption}. Unfinished: {_ranks(unfinished)}"]
         logs = [f"rank{rank}.log" for rank in unfinished[:1]] + logs

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -22,6 +23,7 @@ from tracefold.capture.outcome import RankStatus, await_statuses, explain_failur
 from tracefold.capture.plan import PlannedCapture
 from tracefold.capture.receipt import FILE_NAME, RankRecord, Receipt, write_receipt
 from tracefold.capture.redact import redact
+from tracefold.capture.scrub import scrub
 from tracefold.errors import InputError
 from tracefold.export.locate import find_nsys
 from tracefold.resources import ROOT
@@ -84,7 +86,8 @@ def _attempt(
     def clean(text: str) -> str:
         return redact(text, os.environ, keys.environment)
 
-    if failure:
+    unsafe = _scrub_reports(folder) if keys.nsys.scrub else None
+    if failure := failure or unsafe:
         kept = " The last good capture is untouched." if last else ""
         raise InputError(
             f"capturing {capture.variant} at world size {capture.world_size} failed: "
@@ -114,6 +117,22 @@ def _attempt(
         inputs=inputs,
         reports={trace.name: file_record(folder / trace.name) for trace in capture.traces},
     )
+
+
+def _scrub_reports(folder: Path) -> str | None:
+    """Scrub those of a failed attempt too. One that cannot be is renamed, and the reason given."""
+
+    def scrub_or_mark(report: Path) -> str | None:
+        try:
+            scrub(report)
+        except (InputError, OSError) as error:
+            store.mark_unscrubbed(report)
+            return f"{error}. `nsys: {{scrub: false}}` accepts reports as nsys writes them."
+        return None
+
+    with ThreadPoolExecutor() as pool:
+        problems = list(pool.map(scrub_or_mark, sorted(folder.glob("*.nsys-rep"))))
+    return next(filter(None, problems), None)
 
 
 def run_command(

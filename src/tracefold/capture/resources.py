@@ -13,6 +13,11 @@ DEFAULT_TIME_S = 3600
 MAX_DEFAULT_CPUS_PER_GPU = 8
 MEMORY_SHARE = 0.9
 
+# Snakemake leaves out a resource that is null, but wants a number for those that have units.
+NO_RESOURCES: dict[str, Any] = {"mem_mb": 0, "runtime": 0} | dict.fromkeys(
+    "mpi nodes gres slurm_extra cpus_per_task slurm_partition slurm_account qos constraint".split()  # noqa: SIM905
+)
+
 
 def cpu_resources(config: Config) -> dict[str, Any]:
     """For `resources: **cpu_resources(CONFIG)`. A local run ignores them."""
@@ -38,7 +43,7 @@ def gpu_resources(
     What the config leaves open comes from `sinfo`. The job's shell runs once, on its first node.
     """
     if not on_slurm:
-        return dict.fromkeys(GPU_RESOURCES)
+        return dict(NO_RESOURCES)
     cluster = config.cluster
     partition = slurm.partition(cluster.partition, cluster.gpu_type)
     if not partition.gpus_per_node:
@@ -78,21 +83,6 @@ def gpu_resources(
         "qos": cluster.qos,
         "constraint": cluster.constraint,
     }
-
-
-GPU_RESOURCES = (
-    "mpi",
-    "nodes",
-    "gres",
-    "slurm_extra",
-    "cpus_per_task",
-    "mem_mb",
-    "runtime",
-    "slurm_partition",
-    "slurm_account",
-    "qos",
-    "constraint",
-)
 
 
 def _given(**resources: Any) -> dict[str, Any]:

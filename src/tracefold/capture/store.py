@@ -87,6 +87,8 @@ def exclusive(capture: PlannedCapture) -> Iterator[None]:
     try:
         _finish_swap(capture)
         for left in capture.folder.parent.glob(_beside(capture, "attempt-*").name):
+            for report in left.glob("*.nsys-rep"):
+                mark_unscrubbed(report)
             _keep_failed(capture, left)
         yield
     finally:
@@ -114,9 +116,16 @@ def failed_folder(capture: PlannedCapture) -> Path:
     return capture.folder.with_suffix(".failed")
 
 
+def mark_unscrubbed(report: Path) -> None:
+    """Keep a report that may hold secrets, but for its owner alone, and under a telling name."""
+    report.rename(f"{report}.unscrubbed").chmod(0o600)
+
+
 def _keep_failed(capture: PlannedCapture, folder: Path) -> None:
     (folder / "job.json").unlink(missing_ok=True)
     (folder / FILE_NAME).unlink(missing_ok=True)
+    for raw in folder.glob("*.qdstrm"):
+        mark_unscrubbed(raw)
     # nsys also writes a report when it is cut short, and nothing may take that for a trace.
     for report in folder.glob("*.nsys-rep"):
         report.rename(f"{report}.failed")

@@ -18,7 +18,9 @@ from pydantic import (
 from tracefold.config.section import ONE_OR_MORE, Section
 
 SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
-RESERVED_NSYS_FLAGS = re.compile(r"-[oen].*|--(output|env-var|inherit-environment)(=.*)?")
+RESERVED_NSYS_FLAGS = re.compile(
+    r"-[oen].*|--(output|env-var|inherit-environment|export|stats)(=.*)?"
+)
 
 
 def duration_s(given: Any) -> int:
@@ -69,8 +71,8 @@ def _identifier(name: str) -> str:
 def _allowed_nsys_flags(flags: list[str]) -> list[str]:
     if reserved := next(filter(RESERVED_NSYS_FLAGS.fullmatch, flags), None):
         raise ValueError(
-            f"tracefold sets {reserved.partition('=')[0]} itself. Variables go under "
-            "`environment`, which keeps them out of the report"
+            f"{reserved.partition('=')[0]} cannot be used: tracefold names the reports, exports "
+            "them, and keeps variables out of them. Those go under `environment`"
         )
     return flags
 
@@ -91,6 +93,8 @@ class NsysOptions(Section):
     """`cudaProfilerApi`, or the name of an NVTX range, to record only that. Default: it all."""
     gpu_metrics: bool = False
     """Sample the GPUs' hardware counters, which needs the permission to read them."""
+    scrub: bool = True
+    """Remove from each report the variables and arguments of the machine's processes."""
     flags: Annotated[Words, AfterValidator(_allowed_nsys_flags)] = []
     """More flags for `nsys profile`. They replace tracefold's own of the same name."""
 

@@ -20,7 +20,7 @@ from pydantic import TypeAdapter
 from tracefold.capture import store
 from tracefold.capture.plan import PlannedCapture, planned_captures
 from tracefold.capture.record import Conditions, record
-from tracefold.capture.resources import DEFAULT_TIME_S, GPU_RESOURCES, gpu_resources
+from tracefold.capture.resources import DEFAULT_TIME_S, NO_RESOURCES, gpu_resources
 from tracefold.config.capture import duration_s
 from tracefold.config.model import Config
 from tracefold.errors import InputError, exit_status
@@ -105,10 +105,11 @@ def gpu_job_resources(
 
     def resource(name: str, wildcards: Any) -> Any:
         if workflow.remote_exec:
-            return "" if name == "mpi" else None
+            # Inside the job only `mpi` still matters: it keeps the plugin from adding an srun.
+            return "" if name == "mpi" else NO_RESOURCES[name]
         return gpu_resources(config, _on_slurm(workflow), **shape(wildcards))[name]
 
-    return {name: partial(resource, name) for name in GPU_RESOURCES}
+    return {name: partial(resource, name) for name in NO_RESOURCES}
 
 
 def _shape(capture: PlannedCapture) -> dict[str, Any]:
