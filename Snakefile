@@ -1,0 +1,26 @@
+from snakemake.utils import min_version
+
+min_version("9.27")
+
+
+include: "rules/common.smk"
+
+
+with bad_input_ends_the_run():
+
+    include: "rules/capture.smk"
+    include: "rules/export.smk"
+    include: "rules/analyze.smk"
+    include: "rules/report.smk"
+    include: "rules/benchmark.smk"
+
+
+rule all:
+    default_target: True
+    input:
+        TARGETS,
+    localrule: True
+
+
+onerror:
+    ANALYSIS.report_finished_shards()

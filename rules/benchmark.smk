@@ -26,10 +26,12 @@ rule measure_benchmark:
         str(ROOT / "envs/gpu.yaml")
     resources:
         **BENCHMARK_JOBS.resources(),
+    params:
+        python=PYTHON,
     message:
         "Measuring what the benchmark {wildcards.name} lacks"
     shell:
-        "tracefold_job measure_benchmark {input.job:q} {output.receipt:q}"
+        "{params.python:q} -m tracefold.workflow.measure_benchmark {input.job:q} {output.receipt:q}"
         " 2>&1 | tee -i {log:q}"
 
 
@@ -50,12 +52,13 @@ rule report_benchmark:
     conda:
         str(ROOT / "envs/nsys.yaml")
     params:
+        python=PYTHON,
         job=BENCHMARK_JOBS.report_job,
         version=CODE_VERSION,
     message:
         "Reporting the benchmark {wildcards.name}"
     shell:
-        "tracefold_job report_benchmark {params.job:q} {input.receipt:q}"
+        "{params.python:q} -m tracefold.workflow.report_benchmark {params.job:q} {input.receipt:q}"
         " {output.page:q} 2>&1 | tee {log:q}"
 
 

@@ -28,8 +28,9 @@ rule record_capture:
     resources:
         **gpu_job(CAPTURE_JOBS.shape),
     params:
+        python=PYTHON,
         reason=CAPTURE_JOBS.reason,
     message:
         "Capturing {wildcards.capture}: {params.reason}"
     shell:
-        "{PYTHON} -m tracefold.workflow.capture {input.request:q} {log:q}"
+        "{params.python:q} -m tracefold.workflow.capture {input.request:q} {log:q}"

@@ -16,5 +16,10 @@ def exit_status(command: Callable[[], int]) -> int:
     try:
         return command()
     except (InputError, OSError) as error:
-        print(f"tracefold: error: {error}", file=sys.stderr)
-        return BAD_INPUT
+        return explain(error)
+
+
+def explain(error: Exception) -> int:
+    """Print the message, and return the exit status that goes with it."""
+    print(f"tracefold: error: {error}", file=sys.stderr)
+    return BAD_INPUT

@@ -9,7 +9,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from tracefold.analyze.record import Record
-from tracefold.analyze.trace import analyze_traces
+from tracefold.analyze.trace import analyze_traces, donor_trace
 from tracefold.errors import InputError
 from tracefold.export.reports import Cache
 from tracefold.findings.collect import collect_findings
@@ -61,8 +61,8 @@ def exclusive(cache: Cache) -> Iterator[None]:
 def _tidy(cache: Cache, records: Sequence[Record], context: Context) -> None:
     """Drop what was kept of traces that are gone, and what a killed run left half written."""
     traces = [Path(record.source) for record in records]
-    if context.settings.labels_from is not None:
-        traces += find_traces([Path(context.settings.labels_from)])
+    if donor := donor_trace(context.settings):
+        traces.append(donor)
     for folder in set(cache.folder.glob("traces/*")) - set(map(cache.of, traces)):
         shutil.rmtree(folder)
     for scratch in cache.results.glob(".partial-*"):

@@ -6,3 +6,6 @@ PACKAGE = Path(__file__).resolve().parent
 
 # A wheel carries them inside the package; a checkout has them at its root.
 ROOT = PACKAGE / "bundled" if (PACKAGE / "bundled").is_dir() else PACKAGE.parents[1]
+
+DEFAULT_CONFIG = Path("config/config.yaml")
+"""In the working directory, unless Snakemake is given another."""

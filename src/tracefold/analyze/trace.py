@@ -44,12 +44,16 @@ def analyze_traces(
     """A record per trace. A bad trace gets a record with an error; bad settings raise one."""
     load_rules(settings.rule_files())
     donors, donor_content = [], None
-    if settings.labels_from is not None:
-        donor = find_traces([Path(settings.labels_from)])[0]
+    if donor := donor_trace(settings):
         donors, donor_content = _read_donors(donor, settings, cache), content_id(donor, cache)
     rules = [digest(path) for path in settings.rule_files()]
     job = _Job(settings, cache, donors, short_hash(code_version(), settings, rules, donor_content))
     return map_with_progress(partial(_analyze_or_reuse, job=job), traces, jobs, "analysing traces")
+
+
+def donor_trace(settings: Settings) -> Path | None:
+    """The trace that lends its ranges: of a folder, the first."""
+    return None if settings.labels_from is None else find_traces([Path(settings.labels_from)])[0]
 
 
 def _analyze_or_reuse(path: Path, job: _Job) -> Record:

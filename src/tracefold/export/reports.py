@@ -7,6 +7,8 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
+from filelock import FileLock
+
 from tracefold.errors import InputError
 from tracefold.export.locate import find_nsys
 from tracefold.files import atomic, write_text
@@ -54,10 +56,11 @@ def readable_form(trace: Path, cache: Cache) -> Path:
     if format_of(trace) != REPORT:
         return trace
     export = cache.of(trace) / f"{content}.sqlite"
-    if not export.exists():
-        for outdated in export.parent.glob("*.sqlite"):
-            outdated.unlink()
-        _export(trace, export, cache.nsys)
+    with FileLock(export.with_name("lock")):  # every shard's job reads the `labels_from` trace
+        if not export.exists():
+            for outdated in export.parent.glob("*.sqlite"):
+                outdated.unlink()
+            _export(trace, export, cache.nsys)
     return export
 
 

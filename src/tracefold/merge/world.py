@@ -4,13 +4,16 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from tqdm import tqdm
 
 from tracefold.analyze.identity import Rank
+from tracefold.capture.receipt import FILE_NAME, Receipt, read_receipt
 from tracefold.columns import Array
+from tracefold.errors import InputError
 from tracefold.fold.summary import RankInfo, Summary, load_summary
 from tracefold.merge.collectives import Collective, Matcher, RankSplit, list_collectives
 from tracefold.merge.groups import Group, RankRows, RowKey, group_ranks
@@ -68,11 +71,14 @@ class World:
     ranks: list[Rank]
     infos: dict[int, RankInfo]  # by rank
     problems: list[Problem]
+    receipt: Receipt | None  # if tracefold captured it
 
     @property
     def shares_a_gpu(self) -> bool:
         counts = Counter(info.gpu.uuid for info in self.infos.values() if info.gpu.uuid)
-        return any(count > 1 for count in counts.values())
+        return any(count > 1 for count in counts.values()) or bool(
+            self.receipt and self.receipt.shared_gpus
+        )
 
 
 @dataclass
@@ -133,7 +139,16 @@ def merge_world(ranks: Sequence[Rank]) -> World:
                 max(own.spreads, key=lambda spread: spread.std_us, default=None),
             )
         )
-    return World(world_size, list(ranks), infos, problems)
+    return World(world_size, list(ranks), infos, problems, _receipt(infos, world_size))
+
+
+def _receipt(infos: dict[int, RankInfo], world_size: int) -> Receipt | None:
+    folder = Path(next(iter(infos.values())).source).parent
+    try:
+        receipt = read_receipt(folder / FILE_NAME)
+    except (OSError, InputError):  # most traces have none, and a file of that name may be anyone's
+        return None
+    return receipt if receipt.world_size == world_size else None
 
 
 def _each_problem(ranks: Sequence[Rank], doing: str) -> Iterator[tuple[int, Summary, int, str]]:

@@ -1,0 +1,33 @@
+# yaml-language-server: $schema=schema.json
+# Paths are relative to the folder in which the workflow runs.
+
+experiments:
+  # Real traces of two decoder layers on an H200, at world sizes 1, 2 and 4. The ranks shared that
+  # one GPU, so their collectives take milliseconds and say nothing about scaling.
+  decode_graph:
+    traces: examples/decode_graph
+
+  # Your own traces: .nsys-rep, .sqlite, or the PyTorch profiler's .json and .json.gz.
+  # existing:
+  #   traces: path/to/folder
+  #   warmup_times: 2       # runs to drop; default: what the markers say, else none
+  #   module: MoE           # keep only the work under this range
+  #   step: "^iteration"    # the ranges that are runs; default: found in the trace
+
+  # A command to capture, with one nsys per rank.
+  # mine:
+  #   command: python train.py
+  #   world_sizes: [1, 8, 64]
+  #   inputs: [train.py]    # captured again when one of these changes
+  #   scaling: weak         # each rank keeps its share of the work; default: strong
+
+# What jobs ask Slurm for, under `--profile slurm`.
+# cluster:
+#   partition: gpu
+#   analysis_partition: cpu
+#   account: my-project
+#   gpus_per_node: 8
+#   time: 30m
+
+# kernel_rules: [my_kernels.yaml]   # tried before the built-in rules
+# nsys: /opt/nsys/bin/nsys          # default: on PATH, else in its usual install places

@@ -1,0 +1,49 @@
+TARGETS += expand(RESULTS / "{experiment}/.tracefold/checked", experiment=ANALYSIS.experiments)
+
+
+rule merge_and_report:
+    input:
+        unpack(ANALYSIS.report_inputs),
+    output:
+        ledger=RESULTS / "{experiment}/.tracefold/report.json",
+        page=RESULTS / "{experiment}/index.html",
+        kernels=RESULTS / "{experiment}/kernels.parquet",
+        totals=RESULTS / "{experiment}/totals.csv",
+        coverage=RESULTS / "{experiment}/coverage.csv",
+        ranks=RESULTS / "{experiment}/ranks.csv",
+        findings=RESULTS / "{experiment}/findings.json",
+    log:
+        "logs/merge_and_report/{experiment}.log",
+    conda:
+        str(ROOT / "envs/nsys.yaml")
+    threads: 4
+    resources:
+        **cpu_resources(CONFIG),
+    params:
+        python=PYTHON,
+        job=ANALYSIS.report_job,
+    message:
+        "Merging and reporting {wildcards.experiment}"
+    shell:
+        "{params.python:q} -m tracefold.workflow.merge_and_report {params.job:q} {output.ledger:q}"
+        " {threads} {input.shards:q} 2>&1 >{log:q} | tee -a {log:q}"
+
+
+# A rule of its own, since Snakemake would delete the report of a job that fails.
+rule check:
+    input:
+        ledger=rules.merge_and_report.output.ledger,
+    output:
+        touch(RESULTS / "{experiment}/.tracefold/checked"),
+    log:
+        "logs/check/{experiment}.log",
+    localrule: True
+    conda:
+        str(ROOT / "envs/nsys.yaml")
+    params:
+        python=PYTHON,
+        job=ANALYSIS.check_job,
+    message:
+        "Checking that {wildcards.experiment} is whole"
+    shell:
+        "{params.python:q} -m tracefold.workflow.check {params.job:q} 2>&1 | tee {log:q}"

@@ -1,0 +1,34 @@
+"""`tracefold init`: write a starter config."""
+
+import argparse
+import json
+import re
+from pathlib import Path
+
+from tracefold.errors import InputError
+from tracefold.files import write_text
+from tracefold.resources import DEFAULT_CONFIG, ROOT
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "folder",
+        nargs="?",
+        type=Path,
+        default=Path(),
+        help="where the workflow will run (default: here)",
+    )
+
+
+def run(arguments: argparse.Namespace) -> int:
+    path = arguments.folder / DEFAULT_CONFIG
+    if path.exists():
+        raise InputError(f"{path}: already there, and left as it is. Edit it, or move it away.")
+    # The example's traces and the schema stay in the package. JSON's quoting is also YAML's.
+    starter = (ROOT / DEFAULT_CONFIG).read_text(encoding="utf-8")
+    starter = re.sub(
+        r"(?<=traces: )examples/\S+", lambda found: json.dumps(str(ROOT / found[0])), starter
+    )
+    write_text(path, starter.replace("$schema=", f"$schema={ROOT / 'config'}/"))
+    print(f"Wrote {path}. `tracefold run` reports its example; then add your own experiments.")
+    return 0

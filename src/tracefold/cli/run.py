@@ -1,0 +1,47 @@
+"""`tracefold run`: Snakemake, on the workflow that came with this package."""
+
+import argparse
+import os
+import sys
+from itertools import pairwise
+from pathlib import Path
+
+from tracefold.resources import ROOT
+
+# With any of these, Snakemake has been told, or will be, how much it may run at once.
+SIZING_FLAGS = (
+    "-c",
+    "--cores",
+    "-j",
+    "--jobs",
+    "--profile",
+    "--workflow-profile",
+    "--executor",
+    "-e",
+)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.prefix_chars = "\0"  # every flag is Snakemake's
+    parser.add_argument("snakemake", nargs=argparse.REMAINDER)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    given = [
+        part
+        for word in arguments.snakemake
+        for part in (word.split("=", 1) if word.startswith("--profile=") else [word])
+    ]
+    for index, (flag, name) in enumerate(pairwise(given)):
+        if (
+            flag == "--profile"
+            and name in ("slurm", "local")
+            and not Path(name, "config.yaml").exists()
+        ):
+            given[index + 1] = str(ROOT / "profiles" / name)
+    is_sized = "SNAKEMAKE_PROFILE" in os.environ or any(
+        word.startswith(SIZING_FLAGS) for word in given
+    )
+    options = [*([] if is_sized else ["--cores", "all"]), "--snakefile", str(ROOT / "Snakefile")]
+    # Replacing this process lets Ctrl-C reach Snakemake, which then cancels its jobs.
+    os.execv(sys.executable, [sys.executable, "-m", "snakemake", *options, *given])

@@ -1,0 +1,19 @@
+"""The `check` rule: fails the run if a report lacks a trace, or the kernel gate is shut."""
+
+import sys
+
+from tracefold.errors import exit_status
+from tracefold.report.manifest import read_manifest
+from tracefold.report.verdict import verdict
+from tracefold.workflow.jobs import CheckJob
+
+
+def main(job_json: str) -> int:
+    job = CheckJob.from_json(job_json)
+    manifest = read_manifest(job.results)
+    print(f"Report: {job.results.absolute() / 'index.html'}")
+    return verdict(manifest.failures, manifest.unknown_kernels, job.error_on_unknown_kernel)
+
+
+if __name__ == "__main__":
+    sys.exit(exit_status(lambda: main(*sys.argv[1:])))

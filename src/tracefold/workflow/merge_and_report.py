@@ -1,0 +1,51 @@
+"""The `merge_and_report` rule: all shards' summaries to an experiment's results."""
+
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from tracefold.analyze.identity import Failure
+from tracefold.analyze.record import Record
+from tracefold.errors import exit_status
+from tracefold.export.reports import Cache
+from tracefold.merge.experiment import Context
+from tracefold.pipeline import Report, exclusive, report_records
+from tracefold.report.manifest import MANIFEST
+from tracefold.report.terminal import report_text
+from tracefold.workflow.jobs import ReportJob
+from tracefold.workflow.ledger import read_ledger, stamps_of, write_ledger
+
+# The rule's outputs, which Snakemake touches after the job and watches itself.
+DECLARED = {
+    "index.html",
+    "kernels.parquet",
+    "totals.csv",
+    "coverage.csv",
+    "ranks.csv",
+    "findings.json",
+}
+
+
+def main(job_json: str, ledger: str, threads: str, *shards: str) -> int:
+    job = ReportJob.from_json(job_json)
+    records = [record for shard in shards for record in read_ledger(Path(shard)).records]
+    report = merge_and_report(job, records, [], int(threads))
+    print(report_text(report.merged, report.findings, job.query))
+    written = [
+        job.results / name for name in (MANIFEST, *report.manifest.files) if name not in DECLARED
+    ]
+    write_ledger(Path(ledger), job_json, stamps_of(written))
+    return 0
+
+
+def merge_and_report(
+    job: ReportJob, records: Sequence[Record], failures: Sequence[Failure], jobs: int
+) -> Report:
+    cache = Cache(job.results)
+    context = Context(job.results.name, job.settings, job.scaling, failures=failures)
+    with exclusive(cache):
+        return report_records(records, cache, context, jobs)
+
+
+if __name__ == "__main__":
+    sys.exit(exit_status(lambda: main(*sys.argv[1:])))

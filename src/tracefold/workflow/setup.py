@@ -1,0 +1,44 @@
+"""Loading the config inside Snakemake. `workflow` is Snakemake's object of that name."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from tracefold.config.model import Config, parse_config
+from tracefold.errors import InputError, explain
+from tracefold.resources import DEFAULT_CONFIG
+from tracefold.yamlfile import read_yaml
+
+SECTIONS_OF_WORK = ("experiments", "benchmarks", "rooflines")
+
+
+@contextmanager
+def bad_input_ends_the_run() -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        sys.exit(explain(error))
+
+
+def needs_default_config(given: dict[str, Any], workflow: Any) -> bool:
+    if workflow.overwrite_configfiles or any(section in given for section in SECTIONS_OF_WORK):
+        return False
+    if not DEFAULT_CONFIG.exists():
+        raise InputError(
+            f"{DEFAULT_CONFIG}: no such file. Write one with `tracefold init`, or name another "
+            "with --configfile."
+        )
+    read_yaml(DEFAULT_CONFIG)  # for a message with the line, where Snakemake gives a traceback
+    return True
+
+
+def checked_config(given: dict[str, Any], workflow: Any) -> Config:
+    for path in workflow.configfiles:
+        read_yaml(Path(path))  # Snakemake lets a repeated key pass
+    source = ", ".join(map(str, workflow.configfiles)) or "config"
+    config = parse_config(given, source)
+    if not any(getattr(config, section) for section in SECTIONS_OF_WORK):
+        raise InputError(f"{source}: nothing to do. Add one of: {', '.join(SECTIONS_OF_WORK)}.")
+    return config
