@@ -88,6 +88,8 @@ def _attempt(
 
     unsafe = _scrub_reports(folder) if keys.nsys.scrub else None
     if failure := failure or unsafe:
+        for report in folder.glob("*.nsys-rep"):
+            store.set_aside(report, scrubbed=keys.nsys.scrub)
         kept = " The last good capture is untouched." if last else ""
         raise InputError(
             f"capturing {capture.variant} at world size {capture.world_size} failed: "
@@ -126,7 +128,7 @@ def _scrub_reports(folder: Path) -> str | None:
         try:
             scrub(report)
         except (InputError, OSError) as error:
-            store.mark_unscrubbed(report)
+            store.set_aside(report, scrubbed=False)
             return f"{error}. `nsys: {{scrub: false}}` accepts reports as nsys writes them."
         return None
 

@@ -87,8 +87,6 @@ def exclusive(capture: PlannedCapture) -> Iterator[None]:
     try:
         _finish_swap(capture)
         for left in capture.folder.parent.glob(_beside(capture, "attempt-*").name):
-            for report in left.glob("*.nsys-rep"):
-                mark_unscrubbed(report)
             _keep_failed(capture, left)
         yield
     finally:
@@ -100,11 +98,14 @@ def attempt(capture: PlannedCapture) -> Iterator[Path]:
     """A folder that becomes the capture if the block succeeds. Call it under `exclusive`."""
     folder = _beside(capture, f"attempt-{os.urandom(4).hex()}").absolute()
     folder.mkdir()
+    mode = folder.stat().st_mode
+    folder.chmod(mode & ~0o077)  # Until they are scrubbed, the reports hold secrets.
     try:
         yield folder
     except BaseException:
         _keep_failed(capture, folder)
         raise
+    folder.chmod(mode)
     if capture.folder.exists():
         capture.folder.rename(_beside(capture, "previous"))
     folder.rename(capture.folder)
@@ -116,19 +117,16 @@ def failed_folder(capture: PlannedCapture) -> Path:
     return capture.folder.with_suffix(".failed")
 
 
-def mark_unscrubbed(report: Path) -> None:
-    """Keep a report that may hold secrets, but for its owner alone, and under a telling name."""
-    report.rename(f"{report}.unscrubbed").chmod(0o600)
+def set_aside(report: Path, scrubbed: bool) -> None:
+    """nsys also writes a report when it is cut short, and nothing may take that for a trace."""
+    report.rename(f"{report}.{'failed' if scrubbed else 'unscrubbed'}")
 
 
 def _keep_failed(capture: PlannedCapture, folder: Path) -> None:
     (folder / "job.json").unlink(missing_ok=True)
     (folder / FILE_NAME).unlink(missing_ok=True)
-    for raw in folder.glob("*.qdstrm"):
-        mark_unscrubbed(raw)
-    # nsys also writes a report when it is cut short, and nothing may take that for a trace.
-    for report in folder.glob("*.nsys-rep"):
-        report.rename(f"{report}.failed")
+    for report in [*folder.glob("*.nsys-rep"), *folder.glob("*.qdstrm")]:
+        set_aside(report, scrubbed=False)
     _remove(failed_folder(capture))
     folder.rename(failed_folder(capture))
 

@@ -82,7 +82,7 @@ class CaptureJobs:
         return bool(RULES & rules) or str(capture.receipt) in dag.forcefiles
 
     def _write_request(self, capture: PlannedCapture, path: Path) -> None:
-        cluster, submitted = self.config.cluster, _on_slurm(self.workflow)
+        cluster, submitted = self.config.cluster, on_slurm(self.workflow)
         limit = capture.keys.time or cluster.time
         conditions = Conditions(
             launcher=capture.keys.launcher or cluster.launcher,
@@ -107,7 +107,7 @@ def gpu_job_resources(
         if workflow.remote_exec:
             # Inside the job only `mpi` still matters: it keeps the plugin from adding an srun.
             return "" if name == "mpi" else NO_RESOURCES[name]
-        return gpu_resources(config, _on_slurm(workflow), **shape(wildcards))[name]
+        return gpu_resources(config, on_slurm(workflow), **shape(wildcards))[name]
 
     return {name: partial(resource, name) for name in NO_RESOURCES}
 
@@ -121,7 +121,7 @@ def _shape(capture: PlannedCapture) -> dict[str, Any]:
     }
 
 
-def _on_slurm(workflow: Any) -> bool:
+def on_slurm(workflow: Any) -> bool:
     return hasattr(workflow.executor_settings, "status_command")
 
 

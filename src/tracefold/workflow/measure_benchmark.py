@@ -18,7 +18,7 @@ from tracefold.config.model import Config
 from tracefold.config.roofline import RoofKeys
 from tracefold.errors import exit_status
 from tracefold.files import atomic
-from tracefold.workflow.capture import REQUESTS, _on_slurm, gpu_job_resources
+from tracefold.workflow.capture import REQUESTS, on_slurm, gpu_job_resources
 
 RULE = "measure_benchmark"
 
@@ -38,7 +38,7 @@ class BenchmarkJobs:
         self.config, self.workflow = config, workflow
         # Raises here, where the Snakefile turns bad input into one message.
         self.receipts = {
-            (name, again): planned_receipt(config, name, _on_slurm(workflow), again)
+            (name, again): planned_receipt(config, name, on_slurm(workflow), again)
             for name in (config.benchmarks if workflow.is_main_process else ())
             for again in (False, True)
         }
