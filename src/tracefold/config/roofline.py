@@ -4,7 +4,14 @@ import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveInt
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveInt,
+)
 
 from tracefold.config.section import ONE_OR_MORE, Section
 from tracefold.roofline.cases import TOO_SHORT_MS
@@ -16,6 +23,7 @@ from tracefold.roofline.roofs import Assumed, RoofOptions
 # YAML reads `device: 4090` and `labels: [128, 256]` as numbers.
 Text = Annotated[str, BeforeValidator(lambda v: str(v) if type(v) in (int, float) else v)]
 Dtype = Annotated[str, BeforeValidator(dtype_name)]
+UserPath = Annotated[Path, AfterValidator(Path.expanduser)]
 Peak = Annotated[float, BeforeValidator(positive)]
 
 
@@ -41,9 +49,9 @@ class RoofKeys(Section):
     """The compute peak in TFLOP/s, for every dtype. Default: the datasheet's."""
     peak_tbps: Peak | None = None
     """The memory bandwidth in TB/s. Default: the datasheet's."""
-    gpus: Annotated[list[Path], ONE_OR_MORE] = []
+    gpus: Annotated[list[UserPath], ONE_OR_MORE] = []
     """Files like config/gpus.yaml, with more GPUs or other peaks for known ones."""
-    ceilings: Annotated[list[Path], ONE_OR_MORE] = []
+    ceilings: Annotated[list[UserPath], ONE_OR_MORE] = []
     """Files of measured ceilings, besides those in `<results>/_ceilings/`."""
     against: Literal["datasheet", "measured"] | None = None
     """The roof that efficiency refers to where there are both. Default: the datasheet's."""
@@ -52,7 +60,7 @@ class RoofKeys(Section):
 
 
 class Roofline(RoofKeys):
-    files: Annotated[list[Path], ONE_OR_MORE, Field(min_length=1)]
+    files: Annotated[list[UserPath], ONE_OR_MORE, Field(min_length=1)]
     """`x,flops,bytes,time_ns` tables, Proton profiles, ckProfiler logs, or folders of them."""
     useful: re.Pattern[str] | None = None
     """The Proton nodes whose work counts, matched from the name's start. Default: all."""

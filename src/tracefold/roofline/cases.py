@@ -7,6 +7,7 @@ from pathlib import Path
 from tracefold.errors import InputError
 from tracefold.files import write_csv
 from tracefold.roofline.dtypes import ELEMENT_BYTES, known_dtype
+from tracefold.roofline.output import tidy
 from tracefold.roofline.points import Point, join_notes
 
 TOO_SHORT_MS = 0.01
@@ -162,7 +163,8 @@ def write_comparison(
     folder: Path, comparison: Comparison, title: str = "", tag: str = ""
 ) -> list[Path]:
     """Write comparison<tag>.csv and the gain plot, and return the figures."""
-    write_csv(folder / f"comparison{tag}.csv", COLUMNS, comparison_rows(comparison))
+    rows = (list(map(tidy, row)) for row in comparison_rows(comparison))
+    write_csv(folder / f"comparison{tag}.csv", COLUMNS, rows)
     if not any(pair.ratio and pair.base and pair.base.intensity for pair in comparison.pairs):
         return []
     from tracefold.figures.gain import draw_gain

@@ -7,16 +7,16 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tracefold.errors import BAD_INPUT, InputError
+from tracefold.report.manifest import MANIFEST
 from tracefold.roofline import cases
 from tracefold.roofline.inputs import Inputs, Series, read_inputs
 from tracefold.roofline.output import page_data, write_figures, write_page_data, write_table
+from tracefold.roofline.overview import findings_of, tables_of, write_overview
 from tracefold.roofline.place import Roofline, build_roofline
 from tracefold.roofline.points import Point
 from tracefold.roofline.roofs import RoofOptions
 from tracefold.roofline.sweep_csv import write_sweep
 from tracefold.roofline.text import text_table
-
-_PRINTED_ROWS = 200
 
 
 @dataclass(frozen=True)
@@ -49,14 +49,19 @@ def roofline_from_files(
     points = _labelled(inputs, presentation.labels) + cases.case_points(inputs.cases)
     roofline = build_roofline(points, inputs.options)
     comparison = cases.compare(inputs.cases, presentation.compare, presentation.too_short_ms)
-    _write(folder, inputs, roofline, comparison, presentation)
-    _print_points(roofline)
-    if comparison:
-        _print_comparison(comparison)
-    for warning in _warnings(inputs, roofline, comparison):
-        print(f"tracefold: warning: {warning}", file=sys.stderr)
-    for error in inputs.errors:
-        print(f"tracefold: error: {error}", file=sys.stderr)
+    tag = "_" + _file_word(presentation.tag) if presentation.tag else ""
+    figures = _write(folder, inputs, roofline, comparison, replace(presentation, tag=tag))
+    findings, tables = (
+        findings_of(inputs, roofline, comparison),
+        tables_of(roofline, comparison, tag),
+    )
+    write_overview(folder, presentation.title or folder.resolve().name, findings, tables, figures)
+    for table in tables:
+        print(text_table(table.header, table.rows))
+        print(f"and {table.left_out} more in {table.file}\n" if table.left_out else "")
+    print("Wrote", folder / "index.html")
+    for finding in reversed(findings):
+        print(f"tracefold: {finding.severity}: {finding.text}", file=sys.stderr)
     return BAD_INPUT if inputs.errors else 0
 
 
@@ -101,8 +106,10 @@ def _write(
     roofline: Roofline,
     comparison: cases.Comparison | None,
     presentation: Presentation,
-) -> None:
-    tag = "_" + _file_word(presentation.tag) if presentation.tag else ""
+) -> list[Path]:
+    if (folder / MANIFEST).exists():
+        raise InputError(f"{folder}: holds the results of traces: choose another folder")
+    tag = presentation.tag
     sweeps = {
         folder / "sweeps" / f"{_file_word(series.name)}.csv": series.points
         for series in inputs.series
@@ -126,56 +133,8 @@ def _write(
         gpus = ", ".join(dict.fromkeys(row.gpu for row in roofline.rows if row.gpu))
         figures += cases.write_comparison(folder, comparison, presentation.title or gpus, tag)
     write_page_data(folder, page_data(roofline, figures))
+    return figures
 
 
 def _file_word(text: str) -> str:
     return re.sub(r"[^\w.=+-]+", "-", text)[:100]
-
-
-def _print_points(roofline: Roofline) -> None:
-    header = ("label", "dtype", "time_us", "TFLOP/s", "TB/s", "FLOP/byte", "bound", "% of roof", "")
-    lines = []
-    for row in roofline.rows[:_PRINTED_ROWS]:
-        p, percent = row.point, row.efficiency and 100 * row.efficiency
-        flags = ["above the roof"] * bool(row.above_roof) + [p.status] * (p.status != "ok")
-        rates = (p.time_us, p.tflops, p.tbps, p.intensity)
-        lines.append((p.label, p.dtype or "-", *rates, row.bound or "-", percent, ", ".join(flags)))
-    print(text_table(header, lines))
-    if len(roofline.rows) > _PRINTED_ROWS:
-        print(f"and {len(roofline.rows) - _PRINTED_ROWS} more in roofline.csv")
-
-
-def _print_comparison(comparison: cases.Comparison) -> None:
-    lines = [
-        (
-            pair.number,
-            *(case and case.time_ms for case in (pair.base, pair.new)),
-            *(pair.ratio, pair.time_saved_percent),
-            pair.status + (", too short to trust" if pair.too_short else ""),
-        )
-        for pair in comparison.pairs[:_PRINTED_ROWS]
-    ]
-    times = (f"{comparison.base} ms", f"{comparison.new} ms")
-    print("\n" + text_table(("case", *times, "ratio", "% saved", "status"), lines))
-
-
-def _warnings(inputs: Inputs, roofline: Roofline, comparison: cases.Comparison | None) -> list[str]:
-    warnings = [f"{path}: skipped, as it holds no roofline data" for path in inputs.skipped]
-    warnings += [
-        ": ".join(filter(None, [case.where, case.status, case.note]))
-        for case in inputs.cases
-        if case.status != "ok" and f"{case.where}: {case.note}" not in inputs.errors
-    ]
-    points = [row.point for row in roofline.rows]
-    warnings += [f"{p.label}: {p.note}" for p in points if "overflowed" in p.note]
-    assumed = {p.dtype for p in points if p.dtype and "dtype assumed" in p.note}
-    if assumed and roofline.roofs and not inputs.options.peak_tflops:
-        warnings.append(f"The input tells no dtype: {min(assumed)} is assumed. Give --dtype.")
-    if above := sum(bool(row.above_roof) for row in roofline.rows):
-        warnings.append(
-            f"{above} of {len(points)} points lie above the roof: the work, the traffic or the "
-            "peak is wrong, or a cache served the data."
-        )
-    if not comparison and len({case.precision for case in inputs.cases if case.dtype}) > 2:
-        warnings.append("More than two dtypes: choose two with --compare BASE NEW.")
-    return warnings + roofline.warnings

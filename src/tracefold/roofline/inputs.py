@@ -20,7 +20,7 @@ MAX_FILE_BYTES = 512 * 10**6
 
 _SUFFIXES = {".csv", ".tsv", ".hatchet", ".json", ".log", ".txt", ".out"}
 _TRACES = (".nsys-rep", ".sqlite", ".json.gz", ".trace.json")
-_OUR_OUTPUT = re.compile(r"roofline\.(csv|json)|comparison.*\.csv")
+_OUR_OUTPUT = re.compile(r"(roofline|findings)\.(csv|json)|comparison.*\.csv")
 _NUMBER = re.compile(r"(\d+(?:\.\d+)?(?:e[-+]\d+)?)")
 
 
