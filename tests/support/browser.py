@@ -1,0 +1,63 @@
+"""Pages in a real browser: Playwright, driving the Chromium found on PATH."""
+
+import shutil
+from contextlib import contextmanager
+
+from support.tools import require
+
+PROGRAMS = ("chromium", "chromium-browser", "google-chrome")
+FLAGS = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+]
+
+
+def find_chromium():
+    return next(filter(None, map(shutil.which, PROGRAMS)), None)
+
+
+@contextmanager
+def chromium():
+    program = require(find_chromium(), "chromium")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=program, args=FLAGS)
+        yield browser
+        browser.close()
+
+
+@contextmanager
+def open_page(browser, path, fragment="", **options):
+    """The page of a local file. It fails on a console error, a dialog or any other request."""
+    options = {"viewport": {"width": 1366, "height": 768}, "offline": True} | options
+    faults = []
+
+    def on_console(message):
+        if message.type in ("error", "warning"):
+            faults.append(f"console: {message.text}")
+
+    def on_request(request):
+        own = request.is_navigation_request() and request.url.startswith("file:")
+        if not own and not request.url.startswith(("data:", "blob:")):
+            faults.append(f"request: {request.url}")
+
+    def on_dialog(dialog):
+        faults.append(f"dialog: {dialog.message}")
+        dialog.dismiss()
+
+    with browser.new_context(**options) as context:
+        page = context.new_page()
+        page.on("console", on_console)
+        page.on("pageerror", lambda error: faults.append(f"error: {error.stack}"))
+        page.on("request", on_request)
+        page.on("dialog", on_dialog)
+        page.goto(path.absolute().as_uri() + fragment)
+        try:
+            yield page
+        finally:
+            assert not faults, "\n".join(faults)
