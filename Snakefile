@@ -13,6 +13,7 @@ with bad_input_ends_the_run():
     include: "rules/analyze.smk"
     include: "rules/report.smk"
     include: "rules/benchmark.smk"
+    include: "rules/roofline.smk"
 
 
 rule all:

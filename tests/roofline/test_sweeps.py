@@ -59,6 +59,7 @@ def test_tables_as_people_save_them(text):
         ("x;flops;bytes;time\n1;2,5;3;1.5", "one way"),
         ("x,flops,bytes\n1,2,3", "`time_ns` nowhere"),
         ("x,flops,bytes,flops,time\n1,2,3,4,5", "`flops` twice"),
+        (HEADER + "1,2,3,4\n#REF!,2,3,4", "s.csv:3: the row has no x"),
         (HEADER, "no rows"),
     ],
 )

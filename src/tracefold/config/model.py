@@ -52,13 +52,14 @@ class Config(Section):
     """Traces per export or analysis job."""
 
     @model_validator(mode="after")
-    def _check_benchmark_names(self) -> Self:
+    def _check_folder_names(self) -> Self:
         # Letter case does not tell folders apart on every file system.
         owners = {name.lower(): f"the experiment '{name}'" for name in self.experiments}
-        for name in self.benchmarks:
-            if owner := owners.get(name.lower()):
-                raise ValueError(f"benchmarks.{name}: would share its folder with {owner}")
-            owners[name.lower()] = f"the benchmark '{name}'"
+        for kind, names in (("benchmark", self.benchmarks), ("roofline", self.rooflines)):
+            for name in names:
+                if owner := owners.get(name.lower()):
+                    raise ValueError(f"{kind}s.{name}: would share its folder with {owner}")
+                owners[name.lower()] = f"the {kind} '{name}'"
         return self
 
 

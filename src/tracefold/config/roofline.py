@@ -15,7 +15,7 @@ from pydantic import (
 
 from tracefold.config.section import ONE_OR_MORE, Section
 from tracefold.roofline.cases import TOO_SHORT_MS
-from tracefold.roofline.ceilings import FOLDER
+from tracefold.roofline.ceilings import FOLDER, ceilings_in
 from tracefold.roofline.dtypes import dtype_name
 from tracefold.roofline.gpus import positive
 from tracefold.roofline.roofs import Assumed, RoofOptions
@@ -24,6 +24,7 @@ from tracefold.roofline.roofs import Assumed, RoofOptions
 Text = Annotated[str, BeforeValidator(lambda v: str(v) if type(v) in (int, float) else v)]
 Dtype = Annotated[str, BeforeValidator(dtype_name)]
 UserPath = Annotated[Path, AfterValidator(Path.expanduser)]
+_ANY_CASE = BeforeValidator(lambda value: str(value).lower())
 Peak = Annotated[float, BeforeValidator(positive)]
 
 
@@ -53,7 +54,7 @@ class RoofKeys(Section):
     """Files like config/gpus.yaml, with more GPUs or other peaks for known ones."""
     ceilings: Annotated[list[UserPath], ONE_OR_MORE] = []
     """Files of measured ceilings, besides those in `<results>/_ceilings/`."""
-    against: Literal["datasheet", "measured"] | None = None
+    against: Annotated[Literal["datasheet", "measured"], _ANY_CASE] | None = None
     """The roof that efficiency refers to where there are both. Default: the datasheet's."""
     assume: dict[Text, Assumption] = {}
     """By range name: what a trace's shapes cannot tell of the operators in that range."""
@@ -84,14 +85,18 @@ def roof_options(results: Path, *layers: RoofKeys) -> RoofOptions:
     def last(key: str) -> Any:
         return next(filter(None, (getattr(layer, key) for layer in reversed(layers))), None)
 
-    measured = [folder for folder in [results / FOLDER] if folder.is_dir()]
     return RoofOptions(
         device=last("device"),
         dtype=last("dtype"),
         peak_tflops=last("peak_tflops"),
         peak_tbps=last("peak_tbps"),
         gpus=tuple(path for layer in layers for path in layer.gpus),
-        ceilings=(*measured, *(path for layer in layers for path in layer.ceilings)),
+        ceilings=(results / FOLDER, *(path for layer in layers for path in layer.ceilings)),
         against=last("against") or "datasheet",
         assume={n: Assumed(**dict(a)) for layer in layers for n, a in layer.assume.items()},
     )
+
+
+def roof_files(*layers: RoofKeys) -> list[Path]:
+    """The user's files that a roof rests on."""
+    return [path for keys in layers for path in (*keys.gpus, *ceilings_in(keys.ceilings))]

@@ -31,12 +31,14 @@ def label_points(axes: Axes, labels: Sequence[tuple[str, float, float]]) -> None
     taken: list[Bbox] = []
     leaders: list[np.ndarray] = []
 
-    def free(box: Bbox, leader: np.ndarray) -> bool:
-        near = box.padded(_MARKER_RADIUS_PT * pixels)
+    def free(box: Bbox, leader: np.ndarray, beside: bool) -> bool:
+        # Without a leader line, a label must be nearer to its own point than to any other.
+        near = box.padded((_DISTANCES_PT[0] + 4 if beside else _MARKER_RADIUS_PT) * pixels)
+        others = markers[np.hypot(*(markers - leader[0]).T) > 2 * pixels]
         return (
             axes.bbox.count_contains(box.corners()) == 4
             and not box.count_overlaps(taken)
-            and not near.count_contains(markers)
+            and not near.count_contains(others)
             and not any(box.count_contains(other) for other in leaders)
             and not any(other.count_contains(leader) for other in taken)
             and not any(path.intersects_bbox(box, filled=False) for path in lines)
@@ -53,7 +55,7 @@ def label_points(axes: Axes, labels: Sequence[tuple[str, float, float]]) -> None
             centre = anchor + np.sign(direction.round(3)) * half
             box = Bbox([centre - half, centre + half])
             leader = np.linspace(origin, anchor, 16)
-            if free(box, leader):
+            if free(box, leader, distance == _DISTANCES_PT[0]):
                 taken.append(box)
                 place = axes.transData.inverted().transform
                 x, y = place(centre)

@@ -74,7 +74,8 @@ def doubts(merged: Merged) -> Iterator[Finding]:
             "roofline_coverage",
             "info",
             f"{sum(p.time_us or 0 for p in unknown) / total_us:.0%} of the compute kernels' time "
-            f"is not on the roofline. Most of that is {longest.label} ({longest.note}).",
+            f"is not on the roofline. Most of that is {longest.label} "
+            f"({longest.note.partition('; ')[0]}).",
         )
     for world_size, (used, present) in roofline.ranks.items():
         if used < present:

@@ -185,12 +185,20 @@ def _read(path: Path, file: _File) -> Trace:
         range_texts=range_texts,
         payloads=payloads,
         launch_shapes=lambda rows: [shapes[row] for row in rows],
-        gpus={(0, gpu.id): Gpu(gpu.name, gpu.total_global_mem) for gpu in file.device_properties},
+        gpus=_gpus(file.device_properties, event_table),
         host=file.host_name,
         tool="PyTorch profiler",
         rank=file.distributed_info.rank,
         world_size=file.distributed_info.world_size,
     )
+
+
+def _gpus(listed: list[_Device], events: GpuEvents) -> dict[tuple[int, int], Gpu]:
+    gpus = {(0, gpu.id): Gpu(gpu.name, gpu.total_global_mem) for gpu in listed}
+    # ROCm may number events by HSA agent, which counts the CPUs too.
+    if len(models := set(gpus.values())) == 1:
+        gpus |= dict.fromkeys(((0, device) for device in set(events.device.tolist())), *models)
+    return gpus
 
 
 def _nccl_payload(call: _Arguments) -> str:

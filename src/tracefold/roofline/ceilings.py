@@ -43,10 +43,19 @@ def holds_ceilings(document: Any) -> bool:
     )
 
 
+def ceilings_in(paths: Sequence[Path]) -> list[Path]:
+    """Files, and the JSON files of folders. The workflow's own folder need not exist yet."""
+    return [
+        file
+        for path in paths
+        for file in (
+            sorted(path.glob("[!.]*.json")) if path.is_dir() or path.name == FOLDER else [path]
+        )
+    ]
+
+
 def read_ceilings(paths: Sequence[Path]) -> list[Measured]:
-    """Read files, and the JSON files of folders."""
-    files = [f for p in paths for f in (sorted(p.glob("[!.]*.json")) if p.is_dir() else [p])]
-    return [_read(path) for path in files]
+    return list(map(_read, ceilings_in(paths)))
 
 
 def _read(path: Path) -> Measured:

@@ -73,6 +73,7 @@ def build_roofline(points: Iterable[Point], options: RoofOptions) -> Roofline:
             if (gpu, dtype) not in seen:
                 seen.add((gpu, dtype))
                 roofs += _roofs(known[gpu], dtype)
+            if rows[-1].roof_us is None and point.bytes is not None:
                 warnings[_missing(known[gpu], dtype)] = None
     return Roofline(rows, _merged(roofs), list(filter(None, warnings)))
 

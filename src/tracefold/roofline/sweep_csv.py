@@ -16,6 +16,8 @@ HEADER = ("x", "flops", "bytes", "time_ns")
 _SEPARATORS = ",;\t| "
 _US_PER_UNIT = {"timens": 1e-3, "timeus": 1, "timeµs": 1, "timems": 1e3, "times": 1e6, "time": 1e-3}
 _BLANK = {"", "-", "nan", "na", "n/a", "#n/a", "null", "none"}
+# Not a spreadsheet's error, such as #REF! or #N/A, nor the #### of a narrow column.
+_COMMENT = re.compile(r"#(?![A-Z/0]{3,}[!?]?$|#+$)")
 _TOTAL = re.compile(r"(grand |sub)?totals?\b|(sum|mean|average)\b", re.I)
 _NUMBERS = {
     mark: re.compile(
@@ -83,8 +85,8 @@ def _columns(header: list[str], where: str) -> list[int]:
 def _rows(lines: list[Line], header: list[str], columns: list[int], path: Path) -> list[Line]:
     rows: list[Line] = []
     for number, cells in lines:
-        filled = [cell for cell in cells if cell.strip("-:=")]
-        if not filled or filled[0].startswith("#") or [_key(cell) for cell in cells] == header:
+        filled = [cell for cell in cells if cell.strip("-:=`")]
+        if not filled or _COMMENT.match(filled[0]) or [_key(cell) for cell in cells] == header:
             continue
         if len(filled) == 1 and re.match(r"[^\W\d]+\W+\w", filled[0]):
             continue  # A remark under the table.
@@ -142,7 +144,7 @@ def _points(
                 raise InputError(
                     f"{path}:{number}: {name} is '{cell}': expected a number, 0 or more"
                 )
-        if not x_cell:
+        if not x_cell or x_cell.startswith("#"):
             raise InputError(f"{path}:{number}: the row has no x")
         flops, traffic, time = values
         x = _number(x_cell, mark)

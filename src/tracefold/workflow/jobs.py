@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import msgspec
 
+from tracefold.roofline.roofs import RoofOptions
 from tracefold.settings import Settings
 
 
@@ -39,6 +40,8 @@ class ReportJob(Job, frozen=True):
     shards: list[str]
     scaling: str
     query: list[str]
+    roof: RoofOptions
+    roof_stamps: list[str | None]
 
 
 class CheckJob(Job, frozen=True):

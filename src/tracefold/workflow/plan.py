@@ -8,12 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from tracefold.analyze.identity import Failure, canonical_place
+from tracefold.benchmark.plan import ceilings_files
 from tracefold.capture import store
 from tracefold.capture.plan import PlannedCapture, planned_captures
 from tracefold.classify.rules import load_rules
 from tracefold.config.model import Config, Experiment
+from tracefold.config.roofline import roof_files, roof_options
 from tracefold.errors import InputError, explain
-from tracefold.fingerprints import code_version
+from tracefold.fingerprints import code_version, stamp
 from tracefold.read.discover import REPORT, find_traces, format_of
 from tracefold.settings import Settings
 from tracefold.workflow.jobs import AnalyzeJob, CheckJob, ExportJob, ReportJob
@@ -158,7 +160,10 @@ class AnalysisJobs:
         self._run_unless_current(
             planned.results / ".tracefold/report.json", self.report_job(wildcards)
         )
-        return {"shards": [planned.ledger("analyze", shard) for shard in planned.shards]}
+        return {
+            "shards": [planned.ledger("analyze", shard) for shard in planned.shards],
+            "ceilings": ceilings_files(self.config),
+        }
 
     def check_job(self, wildcards: Any) -> str:
         planned = self.experiments[wildcards.experiment]
@@ -213,6 +218,8 @@ class AnalysisJobs:
             list(planned.shards),
             keys.scaling,
             keys.query,
+            roof_options(self.config.results, self.config.roof, keys.roof),
+            list(map(stamp, roof_files(self.config.roof, keys.roof))),
         )
 
     def _run_unless_current(self, path: Path, job: str) -> None:

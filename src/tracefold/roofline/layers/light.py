@@ -31,7 +31,7 @@ _NORMS_BACKWARD = (
     "native_batch_norm_backward cudnn_batch_norm_backward miopen_batch_norm_backward "
     "_softmax_backward_data _log_softmax_backward_data"
 )
-_REDUCTIONS = "sum mean amax amin argmax argmin var std linalg_vector_norm"
+_REDUCTIONS = "all any sum mean amax amin argmax argmin var std linalg_vector_norm"
 
 
 def _light(flops: float, traffic: float, args: Arguments, index: int = 0) -> Cost:

@@ -1,6 +1,6 @@
 """A rank's calls as points: one per layer and product, and one for the rest of each layer."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cache
@@ -27,8 +27,9 @@ class _Sum:
     bytes: float = 0
     calls: float = 0
     time_us: float = 0
-    time_by_name: dict[str, float] = field(default_factory=dict)
-    notes: dict[str, None] = field(default_factory=dict)
+    time_by_name: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
+    time_by_note: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
+    dtypes: set[str | None] = field(default_factory=set)
 
 
 def remembered_costs() -> CostOf:
@@ -59,8 +60,10 @@ def layer_points(
         total.bytes += (cost.bytes or 0) * calls.calls
         total.calls += calls.calls if name else 0
         total.time_us += calls.time_us
-        total.time_by_name[name] = total.time_by_name.get(name, 0) + calls.time_us
-        total.notes[f"{name}: {cost.note}" if name and cost.kind == UNCOUNTED else cost.note] = None
+        total.time_by_name[name] += calls.time_us
+        note = f"{name}: {cost.note}" if name and cost.kind == UNCOUNTED else cost.note
+        total.time_by_note[note] += calls.time_us
+        total.dtypes.add(cost.dtype)
     in_layer = Counter(key[:2] for key in sums)
     return [
         _point(total, problems[problem], work.layers[layer], in_layer[problem, layer] == 1)
@@ -79,9 +82,13 @@ def _assumed(layer: tuple[str, ...], options: RoofOptions) -> Assumed:
     return result
 
 
+def _longest_first(times: dict[str, float]) -> list[str]:
+    return sorted(filter(None, times), key=lambda text: -times[text])
+
+
 def _point(total: _Sum, problem: str, layer: tuple[str, ...], alone: bool) -> Point:
     cost = total.first
-    names = sorted(filter(None, total.time_by_name), key=lambda name: -total.time_by_name[name])
+    names = _longest_first(total.time_by_name)
     listed = ", ".join(names[:_NAMED_OPERATORS]) + (", …" if len(names) > _NAMED_OPERATORS else "")
     operation = f"{listed} {cost.shape}".strip()
     brief = {"attention": "attention", UNCOUNTED: UNCOUNTED}.get(cost.kind, operation)
@@ -96,10 +103,10 @@ def _point(total: _Sum, problem: str, layer: tuple[str, ...], alone: bool) -> Po
         None if cost.bytes is None else round(total.bytes),
         total.time_us,
         total.source,
-        dtype=cost.dtype,
+        dtype=cost.dtype if len(total.dtypes) == 1 else None,
         series=problem,
         status="ok" if cost.bytes is not None else "unknown",
-        note=join_notes(*list(total.notes)[:_NAMED_OPERATORS]),
+        note=join_notes(*_longest_first(total.time_by_note)[:_NAMED_OPERATORS]),
         extra={
             "problem": problem,
             "path": PATH_SEPARATOR.join(layer),

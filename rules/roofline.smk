@@ -1,0 +1,56 @@
+from tracefold.benchmark.plan import ceilings_files
+from tracefold.workflow.roofline import RooflineJobs
+
+ROOFLINE_JOBS = RooflineJobs(CONFIG)
+ROOFLINES = [RESULTS / name / ".tracefold/roofline_checked" for name in CONFIG.rooflines]
+TARGETS += ROOFLINES
+
+
+rule rooflines:
+    input:
+        ROOFLINES,
+    localrule: True
+
+
+rule roofline:
+    input:
+        files=ROOFLINE_JOBS.inputs,
+        ceilings=ceilings_files(CONFIG),
+    output:
+        page=RESULTS / "{name}/index.html",
+        table=RESULTS / "{name}/roofline.csv",
+        findings=RESULTS / "{name}/findings.json",
+    log:
+        "logs/roofline/{name}.log",
+    wildcard_constraints:
+        name=ROOFLINE_JOBS.names,
+    localrule: True
+    conda:
+        str(ROOT / "envs/nsys.yaml")
+    params:
+        python=PYTHON,
+        job=ROOFLINE_JOBS.job,
+    message:
+        "Drawing the roofline {wildcards.name}"
+    shell:
+        "{params.python:q} -m tracefold.workflow.roofline draw {params.job:q}"
+        " 2>&1 >{log:q} | tee -a {log:q}"
+
+
+rule check_roofline:
+    input:
+        findings=rules.roofline.output.findings,
+    output:
+        touch(RESULTS / "{name}/.tracefold/roofline_checked"),
+    log:
+        "logs/check_roofline/{name}.log",
+    localrule: True
+    conda:
+        str(ROOT / "envs/nsys.yaml")
+    params:
+        python=PYTHON,
+    message:
+        "Checking that every file of {wildcards.name} was read"
+    shell:
+        "{params.python:q} -m tracefold.workflow.roofline check {input.findings:q}"
+        " 2>&1 | tee {log:q}"
