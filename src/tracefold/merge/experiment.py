@@ -26,6 +26,8 @@ class Context:
     failures: Sequence[Failure] = ()
     """Failures ahead of the analysis, such as a capture's."""
     roof: RoofOptions = field(default_factory=RoofOptions)
+    comparisons: Sequence[str] = ()
+    """The results folders, beside this one, that compare it with another."""
 
 
 @dataclass(frozen=True)
