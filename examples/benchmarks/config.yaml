@@ -29,7 +29,7 @@ benchmarks:
       - bsr_scatter_mm
     m: 8192
     bm: 128
-    sparsity: [0.5, 0.7, 0.8, 0.9, 0.95]
+    sparsity: [0.3, 0.5, 0.7, 0.8, 0.9, 0.95]
 
   star:
     kind: block_sparse

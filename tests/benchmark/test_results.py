@@ -132,13 +132,17 @@ def test_the_reader_of_logs_understands_each_command_as_it_was_meant(operation, 
 
 
 def report_ceilings(**product_ms):
-    """Synthetic times for an H200: 3 TB/s filling, 4 TB/s copying, and 1 TFLOP per product."""
+    """Synthetic times for an H200: 3 TB/s filling, 4 TB/s copying, and 1 TFLOP per product.
+
+    Each product is timed twice, as in bursts and under load, the second time at half the speed.
+    """
     rows = [
         {"case": {"test": "fill"}, "bytes": 3e9, "time_ms": 1.0},
         {"case": {"test": "copy"}, "bytes": 8e9, "time_ms": 2.0},
     ] + [
         {"case": {"test": "product", "dtype": dtype}, "flops": 1e12, "bytes": 4e8, "time_ms": ms}
-        for dtype, ms in product_ms.items()
+        for dtype, fastest in product_ms.items()
+        for ms in (fastest, fastest and 2 * fastest)
     ]
     rows = [row | {"status": "ok" if row["time_ms"] else "failed", "message": ""} for row in rows]
     receipt = Receipt(
@@ -153,7 +157,7 @@ def report_ceilings(**product_ms):
 def test_ceilings_are_stored_once_per_model_and_stand_beside_the_datasheets():
     report_ceilings(fp16=1.25, fp8=None)
     assert json.loads((FOLDER / "ceilings.json").read_text())["fp8_tflops"] is None
-    assert [case["datasheet"] for case in table("cases.csv")] == ["4.8", "4.8", "989.4", "1978.9"]
+    assert [case["datasheet"] for case in table("cases.csv")[::2]] == ["4.8", "989.4", "1978.9"]
     report_ceilings(fp16=None, fp8=0.8)
 
     assert [path.name for path in Path("results/_ceilings").glob("*.json")] == ["h200.json"]

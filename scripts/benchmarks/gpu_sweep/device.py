@@ -14,6 +14,8 @@ import torch
 from gpu_sweep.request import Case, Refusal, Request
 
 MIN_SAMPLES = 5
+BURST_MS, REST_MS = 10, 200
+FLUSH_BYTES = 256 * 2**20
 DTYPES = {
     "fp16": torch.float16,
     "bf16": torch.bfloat16,
@@ -69,22 +71,29 @@ class Device:
             return False
         return True
 
-    def time(self, call: Callable[[], Any]) -> dict[str, float]:
+    def time(self, call: Callable[[], Any]) -> dict[str, Any]:
         """The median and quartiles of a call's time, after a warm-up."""
-        samples_ms = self._sample(call, self._warmup_ms)
+        samples_ms = self._sample(call, self._warmup_ms, self._rep_ms)
         while len(samples_ms) < MIN_SAMPLES:
-            samples_ms += self._sample(call, 0)
-        low, median, high = statistics.quantiles(samples_ms, n=4, method="inclusive")
-        return {"time_ms": median, "p25_ms": low, "p75_ms": high, "samples": len(samples_ms)}
+            samples_ms += self._sample(call, 0, self._rep_ms)
+        return _summary(samples_ms) | {"host_bound": _host_bound(call) if self.is_gpu else None}
 
-    def _sample(self, call: Callable[[], Any], warmup_ms: float) -> list[float]:
+    def time_in_bursts(self, call: Callable[[], Any]) -> dict[str, Any]:
+        """As `time`, with rests that keep the GPU from lowering its clock to save power."""
+        samples_ms = []
+        for _ in range(max(MIN_SAMPLES, int(self._rep_ms / REST_MS))):
+            time.sleep(REST_MS / 1e3)
+            samples_ms += self._sample(call, 0, BURST_MS)
+        return _summary(samples_ms)
+
+    def _sample(self, call: Callable[[], Any], warmup_ms: float, rep_ms: float) -> list[float]:
         if self.is_gpu:
             from triton.testing import do_bench
 
             # It flushes L2 before each call, and times with events on the GPU.
-            return list(do_bench(call, warmup=warmup_ms, rep=self._rep_ms, return_mode="all"))
+            return list(do_bench(call, warmup=warmup_ms, rep=rep_ms, return_mode="all"))
         _sample_on_host(call, warmup_ms)
-        return _sample_on_host(call, self._rep_ms)
+        return _sample_on_host(call, rep_ms)
 
 
 class OnDevice:
@@ -118,6 +127,29 @@ def random_tensor(shape: tuple[int, ...], dtype: torch.dtype, device: torch.devi
 def allow_tf32(allowed: bool) -> None:
     torch.backends.cuda.matmul.allow_tf32 = allowed
     torch.backends.cudnn.allow_tf32 = allowed
+
+
+def flush_buffer(device: torch.device | str) -> torch.Tensor:
+    """Zeroing it drives everything else out of L2."""
+    return torch.empty(FLUSH_BYTES // 4, dtype=torch.int32, device=device)
+
+
+def _summary(samples_ms: list[float]) -> dict[str, Any]:
+    low, median, high = statistics.quantiles(samples_ms, n=4, method="inclusive")
+    return {"time_ms": median, "p25_ms": low, "p75_ms": high, "samples": len(samples_ms)}
+
+
+def _host_bound(call: Callable[[], Any]) -> bool:
+    """Whether the host fails to get ahead of the GPU, so that a time is not the kernels' alone."""
+    cache = flush_buffer("cuda")
+    torch.cuda.synchronize()
+    start = time.perf_counter()
+    for _ in range(10):
+        cache.zero_()
+        call()
+    launched_s = time.perf_counter() - start
+    torch.cuda.synchronize()
+    return launched_s > 0.85 * (time.perf_counter() - start)
 
 
 def _sample_on_host(call: Callable[[], Any], duration_ms: float) -> list[float]:

@@ -9,7 +9,7 @@ from gpu_sweep.sparse_grid import DENSE
 COLUMNS = (
     *("op", "tuning", "batch", "m", "k", "n", "dtype", "sparsity", "nnz", "bm", "bk", "repeat"),
     *("time_ms", "p25_ms", "p75_ms", "samples", "dense_equivalent_tflops", "real_tflops"),
-    *("speedup", "flops", "bytes", "error", "marks", "status", "message"),
+    *("speedup", "flops", "bytes", "error", "host_bound", "marks", "status", "message"),
 )
 BEST, BREAK_EVEN, AVERAGE = "!!!", "@@@", "[AVERAGE]"
 BREAK_EVEN_TOLERANCE = 0.01

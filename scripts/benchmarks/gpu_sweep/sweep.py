@@ -64,7 +64,8 @@ class Sweep:
             return False
         if "file" in row and not (self._folder and (self._folder / row["file"]).exists()):
             return False
-        return all(self._digest(path) == digest for path, digest in row["sources"].items())
+        # A module that a library generated in a temporary folder is gone by now.
+        return all(self._digest(path) in (digest, None) for path, digest in row["sources"].items())
 
 
 def exit_status(program: Callable[[], None]) -> int:

@@ -14,24 +14,23 @@ from tracefold.roofline.ceilings import VERSION, ceilings_name, read_ceilings
 from tracefold.roofline.points import Point
 from tracefold.roofline.roofs import Peaks
 
+_NOTE = (
+    "Each roof is the higher of two measurements: of a fill, which only writes, and a copy; of a "
+    "product in short bursts, and under sustained load, where the power limit lowers the clock."
+)
+
 
 def outcome(measured: Measurements, peaks: Peaks) -> Outcome:
     cases = [_line(row, peaks) for row in measured.rows]
     points = [_point(row) for row in measured.rows if row["status"] == "ok"]
     timed = [line for line in cases if line["measured"]]
-    bandwidths = [line for line in timed if line["unit"] == "TB/s"]
-    highest = sorted(bandwidths, key=lambda line: -line["measured"])[:1]
-    findings = [
-        Finding("ceiling", "info", _sentence(line))
-        for line in highest + [line for line in timed if line not in bandwidths]
-    ]
-    note = "A fill only writes, so the bandwidth roof is the higher of fill and copy."
-    columns = ("ceiling", "measured", "datasheet", "unit", "percent_of_datasheet")
-    return Outcome(cases, points, findings, [Table("Ceilings", timed, columns, note)])
+    findings = [Finding("ceiling", "info", text) for text in _sentences(timed)]
+    columns = ("ceiling", "method", "measured", "datasheet", "unit", "percent_of_datasheet")
+    return Outcome(cases, points, findings, [Table("Ceilings", timed, columns, _NOTE)])
 
 
-def _name(row: Row) -> str:
-    return row["case"].get("dtype", row["case"]["test"])
+def _method(row: Row) -> str:
+    return row["case"].get("load", row["case"]["test"])
 
 
 def _rate(row: Row) -> float | None:
@@ -46,7 +45,8 @@ def _line(row: Row, peaks: Peaks) -> Line:
     known = peaks.tflops.get(dtype, []) if dtype else peaks.tbps
     rated = next((ceiling.value for ceiling in known if ceiling.origin != "measured"), None)
     return {
-        "ceiling": _name(row),
+        "ceiling": dtype or "bandwidth",
+        "method": _method(row),
         "measured": rate,
         "datasheet": rated,
         "unit": "TB/s" if not dtype else "TOP/s" if dtype == "int8" else "TFLOP/s",
@@ -59,27 +59,33 @@ def _line(row: Row, peaks: Peaks) -> Line:
 
 
 def _point(row: Row) -> Point:
-    name, dtype = _name(row), row["case"].get("dtype")
-    work = row.get("flops", 0)
-    return Point(name, work, row["bytes"], row["time_ms"] * 1e3, "ceilings", dtype, series=name)
+    dtype, method = row["case"].get("dtype"), _method(row)
+    label, time_us = f"{dtype} {method}" if dtype else method, row["time_ms"] * 1e3
+    return Point(label, row.get("flops", 0), row["bytes"], time_us, "ceilings", dtype, dtype or "")
 
 
-def _sentence(line: Line) -> str:
-    what = "A {ceiling}" if line["unit"] == "TB/s" else "The {ceiling} product"
-    share = ", {percent_of_datasheet:.0f}% of the datasheet's" if line["datasheet"] else ""
-    return (what + " reaches {measured:.4g} {unit}" + share + ".").format_map(line)
+def _sentences(timed: list[Line]) -> list[str]:
+    found: dict[str, list[Line]] = {}
+    for line in timed:
+        found.setdefault(line["ceiling"], []).append(line)
+    return [
+        f"{name}: "
+        + ", ".join("{measured:.4g} {unit} ({method})".format_map(line) for line in lines)
+        + (f"; the datasheet has {lines[0]['datasheet']:g}." if lines[0]["datasheet"] else ".")
+        for name, lines in found.items()
+    ]
 
 
 def ceilings_document(measured: Measurements) -> dict[str, Any]:
     """In the format of `tracefold.roofline.ceilings`."""
     keys = {"fill": "memset_tbps", "copy": "copy_tbps"}
     setup = measured.setup
-    figures = {keys.get(_name(row), f"{_name(row)}_tflops"): _rate(row) for row in measured.rows}
-    return {
-        "version": VERSION,
-        "device": setup.device,
-        "memory_bytes": setup.memory_bytes,
-    } | figures
+    document: dict[str, Any] = {"version": VERSION, "device": setup.device}
+    document["memory_bytes"] = setup.memory_bytes
+    for row in measured.rows:
+        key = keys.get(row["case"]["test"]) or f"{row['case']['dtype']}_tflops"
+        document[key] = max(filter(None, [document.get(key), _rate(row)]), default=None)
+    return document
 
 
 def write_document(path: Path, document: dict[str, Any]) -> None:

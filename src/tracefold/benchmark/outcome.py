@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from textwrap import shorten
 from typing import Any
 
 from tracefold.findings.finding import Finding
@@ -37,7 +38,7 @@ class Outcome:
 
 
 def timing(row: dict[str, Any]) -> Line:
-    return {key: row.get(key) for key in ("time_ms", "p25_ms", "p75_ms", "samples")}
+    return {key: row.get(key) for key in ("time_ms", "p25_ms", "p75_ms", "samples", "host_bound")}
 
 
 def status(row: dict[str, Any]) -> Line:
@@ -58,18 +59,24 @@ def trust_findings(cases: Sequence[Line]) -> list[Finding]:
         if case["status"] != "ok":
             reasons.setdefault(case["status"], Counter())[case["message"]] += 1
     for name, messages in reasons.items():
-        commonest = messages.most_common(1)[0][0]
+        commonest = shorten(messages.most_common(1)[0][0], 200)
         others = ", among other reasons" if len(messages) > 1 else ""
         text = f"{_cases(messages.total())} with the status '{name}': {commonest}{others}"
         severity = {"skipped": "info", "wrong": "error"}.get(name, "warning")
         findings.append(
             Finding("cases_" + name.replace(" ", "_"), severity, text.rstrip(".") + ".")
         )
+    if waiting := sum(bool(case.get("host_bound")) for case in cases):
+        text = (
+            f"{_cases(waiting)} marked host_bound: the GPU waited for Python between launches, so "
+            "the time depends on the host and is longer than the kernels' own."
+        )
+        findings.append(Finding("host_bound", "warning", text))
     spreads = [(c["p75_ms"] - c["p25_ms"]) / c["time_ms"] for c in cases if c["p25_ms"]]
     if noisy := [spread for spread in spreads if spread > NOISY_SPREAD]:
         text = (
             f"{_cases(len(noisy))} with unsteady times: the quartiles lie up to {max(noisy):.0%} "
-            "of the median apart. The device may be shared, or waiting for the host."
+            "of the median apart. The device may be shared, at its power limit, or waiting."
         )
         findings.append(Finding("unsteady", "warning", text))
     return findings

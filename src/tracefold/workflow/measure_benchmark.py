@@ -18,7 +18,7 @@ from tracefold.config.model import Config
 from tracefold.config.roofline import RoofKeys
 from tracefold.errors import exit_status
 from tracefold.files import atomic
-from tracefold.workflow.capture import REQUESTS, on_slurm, gpu_job_resources
+from tracefold.workflow.capture import REQUESTS, gpu_job_resources, on_slurm
 
 RULE = "measure_benchmark"
 

@@ -16,6 +16,7 @@ from gpu_sweep.request import Case, Refusal, WrongResult
 TOLERANCE = {"fp16": 4e-3, "bf16": 2e-2, "fp32": 1e-4, "fp64": 1e-10}
 
 warnings.filterwarnings("ignore", "Sparse (BSR|CSR) tensor support is in beta")
+warnings.filterwarnings("ignore", "Sparse invariant checks are implicitly disabled")
 warnings.filterwarnings("ignore", "bsr_dense_addmm uses non-optimal triton kernel parameters")
 
 

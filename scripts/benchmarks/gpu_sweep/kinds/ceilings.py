@@ -26,21 +26,27 @@ class Benchmark(OnDevice):
         for dtype in self.settings["dtypes"]:
             case = {"test": "product", "dtype": dtype, "side": side}
             if not self._supports(dtype):
-                case["skip"] = f"{self.setup['device']} has no {dtype} matrix units"
-            cases.append(case)
+                cases.append(
+                    {**case, "skip": f"{self.setup['device']} has no {dtype} matrix units"}
+                )
+            elif self.device.is_gpu:
+                # Under steady load a GPU slows to its power limit, which short kernels outrun.
+                cases += [{**case, "load": "burst"}, {**case, "load": "sustained"}]
+            else:
+                cases.append(case)
         return cases
 
     def measure(self, case: Case) -> dict[str, Any]:
         torch.manual_seed(0)
         if case["test"] == "product":
-            return self._product(case["dtype"], case["side"])
+            return self._product(case["dtype"], case["side"], case.get("load") == "burst")
         source = torch.rand(case["buffer_bytes"] // 4, device=self.device.torch)
         if case["test"] == "fill":
             return {"bytes": source.nbytes, **self.device.time(lambda: source.fill_(1))}
         target = torch.empty_like(source)
         return {"bytes": 2 * source.nbytes, **self.device.time(lambda: target.copy_(source))}
 
-    def _product(self, dtype: str, side: int) -> dict[str, Any]:
+    def _product(self, dtype: str, side: int, in_bursts: bool) -> dict[str, Any]:
         allow_tf32(dtype == "tf32")
         drawn = torch.float16 if dtype == "fp8" else DTYPES[dtype]
         a, b = (random_tensor((side, side), drawn, self.device.torch) for _ in range(2))
@@ -59,7 +65,8 @@ class Benchmark(OnDevice):
             return torch._int_mm(a, b) if dtype == "int8" else torch.mm(a, b)
 
         traffic = a.nbytes + b.nbytes + product().nbytes
-        return {"flops": 2 * side**3, "bytes": traffic, **self.device.time(product)}
+        timer = self.device.time_in_bursts if in_bursts else self.device.time
+        return {"flops": 2 * side**3, "bytes": traffic, **timer(product)}
 
     def _supports(self, dtype: str) -> bool:
         if not self.device.is_gpu:

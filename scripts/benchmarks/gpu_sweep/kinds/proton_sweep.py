@@ -17,12 +17,11 @@ from typing import Any
 
 import torch
 
-from gpu_sweep.device import MIN_SAMPLES, OnDevice
+from gpu_sweep.device import MIN_SAMPLES, OnDevice, flush_buffer
 from gpu_sweep.request import Case, Refusal, Request, first_line
 from gpu_sweep.store import file_digest
 
 MAX_CALLS = 100
-FLUSH_BYTES = 256 * 2**20
 FLUSH_SCOPE = "tracefold L2 flush"
 
 
@@ -65,7 +64,7 @@ class Benchmark(OnDevice):
 
     def _profile(self, call: Callable[[], Any], calls: int, path: Path) -> None:
         path.parent.mkdir(exist_ok=True)
-        cache = torch.empty(FLUSH_BYTES // 4, dtype=torch.int32, device=self.device.torch)
+        cache = flush_buffer(self.device.torch)
         session = self._proton.start(str(path.with_suffix("")), hook="triton")
         try:
             for number in range(calls):
