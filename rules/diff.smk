@@ -1,0 +1,59 @@
+from tracefold.workflow.comparisons import ComparisonJobs
+
+COMPARISON_JOBS = ComparisonJobs(CONFIG, ANALYSIS.experiments)
+COMPARISONS = [RESULTS / name / ".tracefold/comparison_checked" for name in CONFIG.comparisons]
+TARGETS += COMPARISONS
+
+
+rule comparisons:
+    input:
+        COMPARISONS,
+    localrule: True
+
+
+rule compare:
+    input:
+        sides=COMPARISON_JOBS.inputs,
+    output:
+        outcome=RESULTS / "{name}/diff.json",
+        page=RESULTS / "{name}/index.html",
+        summary=RESULTS / "{name}/diff.md",
+        kernels=RESULTS / "{name}/diff.csv",
+        totals=RESULTS / "{name}/diff_totals.csv",
+        ranges=RESULTS / "{name}/diff_ranges.csv",
+        families=RESULTS / "{name}/diff_families.csv",
+        findings=RESULTS / "{name}/findings.json",
+    log:
+        "logs/compare/{name}.log",
+    wildcard_constraints:
+        name=COMPARISON_JOBS.names,
+    conda:
+        str(ROOT / "envs/nsys.yaml")
+    resources:
+        **cpu_resources(CONFIG),
+    params:
+        python=PYTHON,
+        job=COMPARISON_JOBS.job,
+    message:
+        "Comparing {wildcards.name}"
+    shell:
+        "{params.python:q} -m tracefold.workflow.compare write {params.job:q} 2>&1 >{log:q} | tee -a {log:q}"
+
+
+# A rule of its own, since Snakemake would delete the comparison of a job that fails.
+rule check_comparison:
+    input:
+        outcome=rules.compare.output.outcome,
+    output:
+        touch(RESULTS / "{name}/.tracefold/comparison_checked"),
+    log:
+        "logs/check_comparison/{name}.log",
+    localrule: True
+    conda:
+        str(ROOT / "envs/nsys.yaml")
+    params:
+        python=PYTHON,
+    message:
+        "Checking the gate of {wildcards.name}"
+    shell:
+        "{params.python:q} -m tracefold.workflow.compare check {input.outcome:q} 2>&1 | tee {log:q}"

@@ -1,0 +1,1 @@
+"""Compares two sets of results: what changed, and whether beyond run-to-run spread."""

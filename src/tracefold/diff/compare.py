@@ -1,0 +1,189 @@
+"""From two sides to the tables of their changes."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import chain
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import csr_array
+
+from tracefold.columns import Array
+from tracefold.diff.notes import side_notes, table_notes
+from tracefold.diff.pairs import Pair, nothing_in_common, pair_problems
+from tracefold.diff.ranks import RankReader
+from tracefold.diff.rows import Row, align_rows, status_of
+from tracefold.diff.sides import Side, require_same_module
+from tracefold.diff.significance import FALSE_ALARMS, Times, holm, p_values, total_times
+from tracefold.findings.finding import SEVERITIES, Finding, path_text
+
+CHANGE = ["base_us", "new_us", "change_us", "significant", "change_percent", "verdict", "p_value"]
+SLOWEST = ["base_max_us", "new_max_us", "slowest_rank", "communicates"]
+KERNEL_DETAILS = ["status", "base_kernel", "family", "base_name", "new_name"]
+PARTS = ["kernels", "overlap", "space"]
+TOTAL_DETAILS = [
+    *(f"{side}_{column}" for column in ("std_us", "runs", "ranks") for side in ("base", "new")),
+    *(f"{part}_change_us" for part in PARTS),
+    *("slowest_rank", "base_world_size", "base_problem", "alike"),
+]
+COLUMNS = {
+    "totals": ["world_size", "problem", *CHANGE, *TOTAL_DETAILS],
+    "kernels": ["world_size", "problem", "path", "kernel", *CHANGE, *SLOWEST, *KERNEL_DETAILS],
+    "ranges": ["world_size", "problem", "path", *CHANGE, *SLOWEST],
+    "families": ["world_size", "problem", "family", *CHANGE, *SLOWEST],
+}
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Each table has the COLUMNS of its name."""
+
+    base: Side
+    new: Side
+    totals: pd.DataFrame
+    kernels: pd.DataFrame
+    ranges: pd.DataFrame
+    families: pd.DataFrame
+    notes: list[Finding]
+
+
+@dataclass(frozen=True)
+class _Sums:
+    """What is compared for one pair: lines, ranges and families, each a sum of a side's rows."""
+
+    labels: pd.DataFrame
+    base: csr_array
+    new: csr_array
+
+
+def compare(base: Side, new: Side) -> Comparison:
+    settings = [side.results.manifest.settings for side in (base, new)]
+    require_same_module(base.name, settings[0], new.name, settings[1])
+    pairs, notes = pair_problems(base, new)
+    before = RankReader(base.results, [pair.base for pair in pairs])
+    after = RankReader(new.results, [pair.new for pair in pairs])
+    sums = list(map(_sums, before.tables(), after.tables()))
+    for pair, own in zip(pairs, sums, strict=True):
+        if pair.guessed and not own.labels["status"].eq("same").any():
+            raise nothing_in_common(base, new)
+
+    times = before.times([own.base for own in sums]), after.times([own.new for own in sums])
+    changes = pd.concat(map(_changes, pairs, sums, *times), ignore_index=True)
+    tables = {name: changes[changes["table"] == name] for name in ("kernels", "ranges", "families")}
+    tables["totals"] = pd.DataFrame(map(_total, pairs))
+    tables = {name: _judged(table)[COLUMNS[name]] for name, table in tables.items()}
+    notes += [*side_notes(base, new), *table_notes(tables["totals"], tables["kernels"])]
+    notes.sort(key=lambda note: SEVERITIES.index(note.severity))
+    return Comparison(base, new, notes=notes, **tables)
+
+
+def _sums(base: Sequence[Row], new: Sequence[Row]) -> _Sums:
+    lines = align_rows(base, new)
+    labels = []
+    ranges: dict[tuple[str, ...], tuple[list[int], list[int]]] = defaultdict(lambda: ([], []))
+    families: dict[str, tuple[list[int], list[int]]] = defaultdict(lambda: ([], []))
+    for line in lines:
+        labels.append(_label([base[i] for i in line.base], [new[i] for i in line.new]))
+        for side, rows in enumerate((base, new)):
+            for index in line[side]:
+                families[rows[index].family][side].append(index)
+                for depth in range(len(rows[index].path)):
+                    ranges[rows[index].path[: depth + 1]][side].append(index)
+    seen = {path: position for position, path in enumerate(ranges)}
+    paths = sorted(ranges, key=lambda path: [seen[path[: d + 1]] for d in range(len(path))])
+    labels += [{"table": "ranges", "path": path_text(path)} for path in paths]
+    labels += [{"table": "families", "family": family} for family in families]
+    members = [*lines, *(ranges[path] for path in paths), *families.values()]
+    before = _matrix([own[0] for own in members], len(base))
+    after = _matrix([own[1] for own in members], len(new))
+    communicates = before @ _communicates(base) + after @ _communicates(new) > 0
+    table = pd.DataFrame(labels, columns=["table", "path", "kernel", *KERNEL_DETAILS])
+    return _Sums(table.assign(communicates=communicates), before, after)
+
+
+def _communicates(rows: Sequence[Row]) -> Array:
+    return np.array([row.family == "communication" for row in rows], float)
+
+
+def _label(before: Sequence[Row], after: Sequence[Row]) -> dict[str, str | None]:
+    def joined(texts: Iterable[str]) -> str | None:
+        return " + ".join(texts) or None
+
+    shown = after or before
+    names = [joined(row.name for row in rows) for rows in (before, after)]
+    return {
+        "table": "kernels",
+        "path": path_text(shown[0].path),
+        "kernel": joined(row.kernel for row in shown),
+        "status": status_of(before, after),
+        "base_kernel": joined(row.kernel for row in before),
+        "family": joined(dict.fromkeys(row.family for row in shown)),
+        "base_name": None if names[0] == names[1] else names[0],
+        "new_name": None if names[0] == names[1] else names[1],
+    }
+
+
+def _matrix(members: Sequence[Sequence[int]], rows: int) -> csr_array:
+    ends = np.cumsum([0, *map(len, members)])
+    columns = np.fromiter(chain.from_iterable(members), np.int64)
+    return csr_array((np.ones(len(columns)), columns, ends), shape=(len(members), rows))
+
+
+def _changes(pair: Pair, sums: _Sums, base: Times, new: Times) -> pd.DataFrame:
+    of_mean, of_max = p_values(base, new)
+    # Ranks pass their waiting around, so a collective's slowest rank says little about it.
+    communicates = sums.labels["communicates"].to_numpy()
+    of_max = np.where(communicates, of_mean, of_max)
+    max_change_us = new.max_us - base.max_us
+    return sums.labels.assign(
+        world_size=pair.new.world_size,
+        problem=pair.new.problem,
+        base_us=base.mean_us,
+        new_us=new.mean_us,
+        base_max_us=base.max_us,
+        new_max_us=new.max_us,
+        slowest_rank=np.where(max_change_us < 0, base.slowest_rank, new.slowest_rank),
+        p_value=np.minimum(of_mean, of_max),
+        slower=np.where(of_max < of_mean, max_change_us, new.mean_us - base.mean_us) > 0,
+    )
+
+
+def _total(pair: Pair) -> dict[str, object]:
+    """A step ends with its slowest rank, so that rank's Total is the problem's."""
+    base, new = total_times(pair.base.totals), total_times(pair.new.totals)
+    of_mean, of_max = p_values(base, new)
+    slower = bool(new.max_us[0] > base.max_us[0])
+    agree = slower == (new.mean_us[0] > base.mean_us[0])
+    before, after = (h.totals.loc[h.totals["total_us"].idxmax()] for h in (pair.base, pair.new))
+    row: dict[str, object] = {
+        "world_size": pair.new.world_size,
+        "problem": pair.new.problem,
+        "p_value": np.minimum(of_mean, of_max)[0] if agree else of_max[0],
+        "slower": slower,
+        "slowest_rank": after["rank"],
+        "base_world_size": pair.base.world_size,
+        "base_problem": pair.base.problem,
+        "alike": pair.alike,
+    }
+    for side, times, slowest in (("base", base, before), ("new", new, after)):
+        row[f"{side}_us"], row[f"{side}_std_us"] = slowest["total_us"], slowest["total_std_us"]
+        row[f"{side}_runs"], row[f"{side}_ranks"] = times.runs, times.ranks
+    return row | {f"{part}_change_us": after[f"{part}_us"] - before[f"{part}_us"] for part in PARTS}
+
+
+def _judged(table: pd.DataFrame) -> pd.DataFrame:
+    p = holm(table["p_value"].to_numpy(float))
+    unknown, significant = np.isnan(p), p < FALSE_ALARMS
+    change_us = table["new_us"] - table["base_us"]
+    return table.assign(
+        change_us=change_us,
+        change_percent=100 * change_us / table["base_us"].where(table["base_us"] > 0),
+        p_value=p,
+        significant=pd.arrays.BooleanArray(significant, unknown),
+        verdict=np.select(
+            [unknown, ~significant, table["slower"].to_numpy(bool)],
+            ["unknown", "within spread", "slower"],
+            "faster",
+        ),
+    ).reset_index(drop=True)

@@ -1,0 +1,111 @@
+"""The outcome of a comparison: its gate, its exit status, and diff.json, which records them."""
+
+import sys
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+import pandas as pd
+
+from tracefold import __version__
+from tracefold.diff.compare import Comparison
+from tracefold.diff.notes import BROKEN, KINDS_THAT_STOP_A_GATE
+from tracefold.errors import GATE_FAILED, InputError
+from tracefold.findings.finding import Finding
+
+FORMAT_VERSION = 1
+OUTCOME = "diff.json"
+
+Gate = Literal["none", "passed", "failed", "unjudged"]
+
+
+class Outcome(msgspec.Struct, kw_only=True):
+    format_version: int = FORMAT_VERSION
+    tracefold_version: str = __version__
+    base: str
+    new: str
+    fail_above: float | None
+    gate: Gate
+    headline: str
+    findings: list[Finding]
+
+
+def judge(comparison: Comparison, fail_above: float | None) -> Outcome:
+    """A regression that is proven fails the gate, even if other problems cannot be judged."""
+    totals, findings = comparison.totals, list(comparison.notes)
+    gate: Gate = "none"
+    headline = _changes(totals)
+    if fail_above is not None:
+        limit = f"more than {fail_above:g}%"
+        above = totals[totals["alike"] & (totals["change_percent"] > fail_above)]
+        failing = above[above["verdict"] == "slower"]
+        if len(failing):
+            gate = "failed"
+            headline = (
+                f"Gate failed: Total is significantly slower by {limit} in {len(failing)} of "
+                f"{_problems(totals)}. Worst: {_worst(failing)}."
+            )
+        elif any(note.kind in KINDS_THAT_STOP_A_GATE for note in findings):
+            gate, headline = "unjudged", f"The gate cannot be judged. {headline}"
+        else:
+            gate, headline = "passed", f"Gate passed: no Total is significantly slower by {limit}."
+        if len(noisy := above[above["verdict"] == "within spread"]):
+            text = (
+                f"Total rose by {limit} in {_problems(noisy)}, but within run-to-run spread. "
+                f"Worst: {_worst(noisy)}. More runs would settle it."
+            )
+            findings.append(Finding("noisy_total", "warning", text))
+    return Outcome(
+        base=comparison.base.name,
+        new=comparison.new.name,
+        fail_above=fail_above,
+        gate=gate,
+        headline=headline,
+        findings=findings,
+    )
+
+
+def exit_status_of(outcome: Outcome) -> int:
+    if broken := [note.text for note in outcome.findings if note.kind == BROKEN]:
+        raise InputError("\n".join([*broken, "The other ranks are compared."]))
+    if outcome.gate == "unjudged":
+        causes = [note.text for note in outcome.findings if note.kind in KINDS_THAT_STOP_A_GATE]
+        raise InputError(" ".join(["the gate cannot be judged.", *causes]))
+    if outcome.gate == "failed":
+        print(f"tracefold: {outcome.headline}", file=sys.stderr)
+        return GATE_FAILED
+    return 0
+
+
+def read_outcome(folder: Path) -> Outcome:
+    path = folder / OUTCOME
+    try:
+        content = msgspec.json.decode(path.read_bytes(), type=dict)
+        if content.get("format_version", 0) > FORMAT_VERSION:
+            raise InputError(f"{path}: a comparison from a newer tracefold. Upgrade tracefold.")
+        return msgspec.convert(content, Outcome)
+    except (msgspec.DecodeError, TypeError) as error:
+        raise InputError(f"{path}: not the outcome of a comparison ({error}).") from error
+
+
+def _changes(totals: pd.DataFrame) -> str:
+    counts = totals["verdict"].value_counts()
+    wording = {
+        "slower": "significantly slower",
+        "faster": "significantly faster",
+        "within spread": "within run-to-run spread",
+        "unknown": "of unknown significance",
+    }
+    if len(totals) == 1 and pd.notna(percent := totals["change_percent"].iloc[0]):
+        return f"Total changed by {percent:+z.1f}%, which is {wording[counts.index[0]]}."
+    parts = [f"{text} in {counts[key]}" for key, text in wording.items() if key in counts]
+    return f"Total is {', '.join(parts)} of {_problems(totals)}."
+
+
+def _problems(totals: pd.DataFrame) -> str:
+    return f"{len(totals)} problem{'s' * (len(totals) > 1)}"
+
+
+def _worst(totals: pd.DataFrame) -> str:
+    row = totals.loc[totals["change_percent"].idxmax()]
+    return f"{row['change_percent']:+.1f}% for {row['problem']!r} at world size {row['world_size']}"

@@ -1,0 +1,105 @@
+"""The changes worth reading first, for the summary and the page."""
+
+import re
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+import pandas as pd
+
+from tracefold.diff.compare import Comparison
+from tracefold.diff.significance import LEAST_CHANGE_US
+
+PROBLEM = ["world_size", "problem"]
+LAYER_NUMBER = re.compile(r"(?<![^\W_])\d+(?![^\W_])")
+
+
+@dataclass(frozen=True)
+class Change:
+    """One row of a table, or the sum of its repeats."""
+
+    world_size: int
+    problem: str
+    path: str
+    name: str
+    detail: str
+    count: int
+    base_us: float
+    new_us: float
+    change_us: float
+    change_percent: float  # NaN where base has no time
+    verdict: str
+
+
+def kernel_changes(comparison: Comparison) -> pd.DataFrame:
+    table = comparison.kernels
+    replaced = ~table["status"].isin(["same", "added", "removed"])
+    name = table["kernel"].mask(replaced, table["base_kernel"].fillna("") + " → " + table["kernel"])
+    other = table["status"].eq("same") & table["new_name"].notna()
+    detail = table["status"].replace("same", "").mask(other, "other full name")
+    return _folded(table.assign(name=name, detail=detail), comparison.totals)
+
+
+def range_changes(comparison: Comparison) -> pd.DataFrame:
+    """Without the ranges that hold all of their parent's work, and would only repeat it."""
+    table = comparison.ranges
+    figures = table[[*PROBLEM, "base_us", "new_us"]]
+    paths = table["path"].tolist()
+    inside = [path.startswith(f"{above} / ") for above, path in pairwise([None, *paths])]
+    repeats = figures.eq(figures.shift()).all(axis=1) & np.array(inside, bool)
+    return _folded(table[~repeats].assign(name="", detail=""), comparison.totals)
+
+
+def family_changes(comparison: Comparison) -> pd.DataFrame:
+    table = comparison.families
+    return _folded(table.assign(path="", name=table["family"], detail=""), comparison.totals)
+
+
+def largest(changes: pd.DataFrame, most: int) -> list[Change]:
+    """Significant changes come first, each kind by its share of its problem's Total."""
+    ordered = changes.sort_values(["is_significant", "share"], ascending=False, kind="stable")
+    rows = ordered.head(most)[list(Change.__annotations__)]
+    return [Change(*row) for row in rows.itertuples(index=False)]
+
+
+def notable(changes: pd.DataFrame) -> pd.DataFrame:
+    """The significant changes, and those that cannot be judged."""
+    return changes[(changes["verdict"] != "within spread") & (changes["share"] > 0)]
+
+
+def _folded(table: pd.DataFrame, totals: pd.DataFrame) -> pd.DataFrame:
+    """Sum the rows that are alike, but for a layer's number, and have the same verdict."""
+    max_change_us = table["new_max_us"] - table["base_max_us"]
+    # The mean over many ranks hides what happened to one.
+    hidden = (max_change_us.abs() > 1.5 * table["change_us"].abs()) & ~table["communicates"]
+    hidden |= (max_change_us * table["change_us"] < 0) & ~table["communicates"]
+    uneven = (
+        hidden
+        & (max_change_us.abs() >= LEAST_CHANGE_US)
+        & (
+            table["verdict"].eq("unknown")
+            | table["verdict"].eq(np.where(max_change_us > 0, "slower", "faster"))
+        )
+    )
+    table = table.assign(
+        pattern=[LAYER_NUMBER.sub("*", path) for path in table["path"]],
+        max_change_us=max_change_us,
+        rank=table["slowest_rank"].where(uneven, -1),
+    )
+    sums = {name: (name, "sum") for name in ("base_us", "new_us", "change_us", "max_change_us")}
+    folded = table.groupby(
+        [*PROBLEM, "pattern", "name", "detail", "verdict", "rank"], sort=False, as_index=False
+    ).agg(path=("path", "first"), paths=("path", "nunique"), count=("path", "size"), **sums)
+    on_rank = folded["rank"] >= 0
+    total_us = folded[PROBLEM].merge(totals, how="left")[["base_us", "new_us"]].max(axis=1)
+    details = [
+        ", ".join(filter(None, [detail, f"slowest rank, {rank}: {time_us:+,.1f} µs" * (rank >= 0)]))
+        for detail, time_us, rank in folded[["detail", "max_change_us", "rank"]].to_numpy(object)
+    ]
+    return folded.assign(
+        path=folded["path"].where(folded["paths"] == 1, folded["pattern"]),
+        detail=details,
+        change_percent=100 * folded["change_us"] / folded["base_us"].replace(0, np.nan),
+        is_significant=folded["verdict"].isin(["slower", "faster"]),
+        share=folded["change_us"].mask(on_rank, folded["max_change_us"]).abs() / total_us,
+    )

@@ -1,0 +1,174 @@
+"""The summary of a comparison, as Markdown of bounded length for a pull request."""
+
+import html
+import re
+from collections.abc import Iterator, Sequence
+from math import isnan
+
+import pandas as pd
+
+from tracefold.diff.compare import Comparison
+from tracefold.diff.gate import Outcome
+from tracefold.diff.highlights import (
+    Change,
+    family_changes,
+    kernel_changes,
+    largest,
+    notable,
+    range_changes,
+)
+from tracefold.report.terminal import printable
+
+MOST_NOTES, MOST_TOTALS, MOST_KERNELS, MOST_SUMS = 8, 20, 12, 6
+CELL_WIDTH, SENTENCE_WIDTH = 100, 500
+FIGURES = ["Base µs", "New µs", "Change µs", "Change"]
+
+_MARKUP = re.compile(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])")
+# Code hosts turn these into mentions and links even when they are escaped.
+_LINK = re.compile(r"@|#(?=\d)|:(?=//)|\bwww(?=\.)", re.IGNORECASE)
+
+
+def summary(comparison: Comparison, outcome: Outcome) -> str:
+    notes = [f"- {escape(note.text, SENTENCE_WIDTH)}" for note in outcome.findings]
+    if rest := notes[MOST_NOTES:]:
+        notes[MOST_NOTES:] = [f"- {len(rest):,} more notes are in findings.json."]
+    blocks = [
+        f"## tracefold diff: {escape(outcome.base)} → {escape(outcome.new)}",
+        f"**{escape(outcome.headline, SENTENCE_WIDTH)}**",
+        "\n".join(notes),
+        *_totals(comparison.totals),
+        *_kernels(comparison),
+        *_changes("Ranges", range_changes(comparison), MOST_SUMS, comparison, "diff_ranges.csv"),
+        *_changes(
+            "Families", family_changes(comparison), MOST_SUMS, comparison, "diff_families.csv"
+        ),
+    ]
+    return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def escape(text: str, width: int = CELL_WIDTH) -> str:
+    """Text that renders as itself, on one line, in at most `width` characters."""
+    text = _LINK.sub("\\g<0>\u2060", printable(text))
+    marked = [html.escape(c, quote=False) for c in text]
+    for found in _MARKUP.finditer(text):
+        marked[found.start()] = "\\" + found[0]
+    if sum(map(len, marked)) <= width:
+        return "".join(marked)
+    head, tail = (_within(part, width // 2) for part in (marked, marked[::-1]))
+    return "".join([*head, "…", *tail[::-1]])
+
+
+def _within(pieces: Sequence[str], width: int) -> list[str]:
+    return [piece for piece in pieces if (width := width - len(piece)) >= 0]
+
+
+def _totals(totals: pd.DataFrame) -> Iterator[str]:
+    worst_first = totals.assign(slower=totals["verdict"] == "slower").sort_values(
+        ["slower", "change_percent"], ascending=False, kind="stable"
+    )
+    shown = worst_first.head(MOST_TOTALS).sort_index()
+    rows = [
+        [
+            escape(row.problem),
+            _world_size(row.base_world_size, row.world_size),
+            _with_spread(row.base_us, row.base_std_us),
+            _with_spread(row.new_us, row.new_std_us),
+            f"{row.space_change_us:+z,.1f}",
+            *_change(row.change_us, row.change_percent, row.verdict),
+        ]
+        for row in shown.itertuples()
+    ]
+    header = ["Total of", "World size", *FIGURES[:2], "Change in Space µs", *FIGURES[2:], "Verdict"]
+    yield _table(header, rows, 1)
+    remarks = [
+        "± is the standard deviation over runs." * bool(totals["new_std_us"].notna().any()),
+        "Space is the gaps between kernels, and part of Total.",
+        "Total is the slowest rank's; the rows below are means over ranks."
+        * bool(totals[["base_ranks", "new_ranks"]].gt(1).any(axis=None)),
+        f"{len(totals) - len(shown):,} more are in diff_totals.csv." * (len(totals) > len(shown)),
+    ]
+    yield " ".join(filter(None, remarks))
+
+
+def _kernels(comparison: Comparison) -> Iterator[str]:
+    table = comparison.kernels
+    counts = table["verdict"].value_counts()
+    parts = [f"{counts[key]:,} {key}" for key in ("slower", "faster") if key in counts]
+    parts += [
+        f"{counts[key]:,} {text}"
+        for key, text in (
+            ("within spread", "within spread"),
+            ("unknown", "of unknown significance"),
+        )
+        if key in counts
+    ]
+    text = f"Of {len(table):,} kernel rows: {', '.join(parts)}."
+    if statuses := table["status"][table["status"] != "same"].value_counts().to_dict():
+        text += f" Among them, {', '.join(f'{n:,} {status}' for status, n in statuses.items())}."
+    yield text
+    yield from _changes("Kernels", kernel_changes(comparison), MOST_KERNELS, comparison, "diff.csv")
+
+
+def _changes(
+    title: str, changes: pd.DataFrame, most: int, comparison: Comparison, file: str
+) -> Iterator[str]:
+    changes = notable(changes)
+    if changes.empty:
+        return
+    totals = comparison.totals
+    several, sizes = len(totals) > 1, totals["world_size"].nunique() > 1
+    rows = [
+        [
+            _name(change),
+            *[escape(change.problem) + f", world size {change.world_size}" * sizes] * several,
+            f"{change.base_us:,.1f}",
+            f"{change.new_us:,.1f}",
+            *_change(change.change_us, change.change_percent, change.verdict),
+        ]
+        for change in largest(changes, most)
+    ]
+    yield _table([title, *["Problem"] * several, *FIGURES, "Verdict"], rows, 1 + several)
+    if len(changes) > most:
+        yield f"These are the largest of {len(changes):,}; {file} has them all."
+
+
+def _name(change: Change) -> str:
+    name = " / ".join(map(escape, filter(None, [change.path, change.name])))
+    return (
+        name
+        + f" ×{change.count}" * (change.count > 1)
+        + f" ({change.detail})" * bool(change.detail)
+    )
+
+
+def _world_size(base: int, new: int) -> str:
+    return str(new) if base == new else f"{base} → {new}"
+
+
+def _with_spread(time_us: float, std_us: float) -> str:
+    return f"{time_us:,.1f}" + ("" if isnan(std_us) else f" ± {std_us:,.1f}")
+
+
+def _change(change_us: float, percent: float, verdict: str) -> list[str]:
+    return [
+        f"{change_us:+z,.1f}",
+        "" if isnan(percent) else f"{percent:+z,.1f}%",
+        f"**{verdict}**" if verdict in ("slower", "faster") else verdict,
+    ]
+
+
+def _table(header: Sequence[str], rows: Sequence[Sequence[str]], text_columns: int) -> str:
+    """Padded, so that it reads in a terminal too. The last column is text, like the first ones."""
+    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
+    left = [i < text_columns or i == len(header) - 1 for i in range(len(header))]
+    rule = [
+        ":" + "-" * (w - 1) if a else "-" * (w - 1) + ":" for w, a in zip(widths, left, strict=True)
+    ]
+
+    def line(cells: Sequence[str]) -> str:
+        padded = (
+            c.ljust(w) if a else c.rjust(w) for c, w, a in zip(cells, widths, left, strict=True)
+        )
+        return f"| {' | '.join(padded)} |"
+
+    return "\n".join(map(line, [header, rule, *rows]))

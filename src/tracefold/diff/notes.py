@@ -1,0 +1,78 @@
+"""What the reader of a comparison should know before trusting it."""
+
+from collections.abc import Iterator
+
+import msgspec
+import pandas as pd
+
+from tracefold.attribute.runs import WHOLE_TRACE
+from tracefold.diff.pairs import UNLIKE, UNPAIRED, named
+from tracefold.diff.sides import ROLES, Side
+from tracefold.findings.finding import Finding
+from tracefold.report.stored import FINDINGS
+
+BROKEN, SINGLE_RUN = "broken_trace", "single_run"
+KINDS_THAT_STOP_A_GATE = (BROKEN, SINGLE_RUN, UNPAIRED, UNLIKE)
+COVERAGE = "coverage.csv"
+
+
+def side_notes(base: Side, new: Side) -> Iterator[Finding]:
+    for role, side in zip(ROLES, (base, new), strict=True):
+        for failure in side.results.manifest.failures:
+            yield Finding(BROKEN, "error", f"Not in {role}: {failure}")
+    shared = [role for role, side in zip(ROLES, (base, new), strict=True) if _shared_a_gpu(side)]
+    if shared:
+        text = f"In {' and '.join(shared)}, ranks shared one GPU, which stretches collectives."
+        yield Finding("shared_gpu", "warning", text)
+
+    before, after = (msgspec.structs.asdict(s.results.manifest.settings) for s in (base, new))
+    for key in before:
+        if before[key] != after[key]:
+            values = ["unset" if v in (None, ()) else repr(v) for v in (before[key], after[key])]
+            text = f"The setting {key} is {values[0]} for base, and {values[1]} for new."
+            yield Finding("settings", "warning", text)
+    gpus = _gpus(base), _gpus(new)
+    if all(gpus) and gpus[0] != gpus[1]:
+        yield Finding("gpus", "warning", f"Base ran on {named(gpus[0])}, new on {named(gpus[1])}.")
+
+
+def table_notes(totals: pd.DataFrame, kernels: pd.DataFrame) -> Iterator[Finding]:
+    single = totals[["base_runs", "new_runs"]].set_axis(ROLES, axis=1) < 2
+    if titles := _titles(totals[single.any(axis=1)]):
+        text = (
+            f"There is a single run of {titles} in {' and '.join(single.columns[single.any()])}, "
+            "so no change in it can be told from noise. Capture several runs, or name their range "
+            "with --step."
+        )
+        yield Finding(SINGLE_RUN, "warning", text)
+    if totals["problem"].eq(WHOLE_TRACE).any():
+        text = (
+            "No range marks the runs, so the times are sums over whole traces. They compare only "
+            "if both captures hold the same amount of work."
+        )
+        yield Finding("whole_trace", "warning", text)
+    if titles := _titles(totals[(totals["base_us"] > 0) != (totals["new_us"] > 0)]):
+        yield Finding(UNPAIRED, "warning", f"Only one side has GPU work in {titles}.")
+
+    one_sided = kernels[kernels["status"].isin(["added", "removed"])]
+    if all(2 * one_sided[c].sum() > kernels[c].sum() for c in ("base_us", "new_us")):
+        text = (
+            "Most of the time is in rows that only one side has, as when ranges are renamed. "
+            "Totals and families still compare, if the work is the same."
+        )
+        yield Finding("unaligned", "warning", text)
+
+
+def _titles(totals: pd.DataFrame) -> str:
+    return named(totals["problem"].unique().tolist())
+
+
+def _gpus(side: Side) -> list[str]:
+    if not side.results.has(COVERAGE):
+        return []
+    return sorted({gpu for gpu in side.results.table(COVERAGE).get("gpu", []) if pd.notna(gpu)})
+
+
+def _shared_a_gpu(side: Side) -> bool:
+    findings = side.results.findings() if side.results.has(FINDINGS) else []
+    return any(finding.kind == "shared_gpu" for finding in findings)

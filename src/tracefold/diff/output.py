@@ -1,0 +1,53 @@
+"""Writes a comparison's folder."""
+
+from pathlib import Path
+
+import msgspec
+import pandas as pd
+
+from tracefold.diff.compare import Comparison
+from tracefold.diff.gate import OUTCOME, Outcome
+from tracefold.diff.markdown import summary
+from tracefold.diff.page import write_diff_page
+from tracefold.errors import InputError
+from tracefold.files import write_csv, write_text
+from tracefold.findings.finding import Finding
+from tracefold.report.stored import FINDINGS, holds_results
+
+SUMMARY, PAGE = "diff.md", "index.html"
+
+
+def refuse_results_folder(folder: Path) -> None:
+    if holds_results(folder):
+        raise InputError(
+            f"{folder}: holds an experiment's results, whose page a comparison would replace. Use "
+            "a folder of its own."
+        )
+
+
+def write_comparison(folder: Path, comparison: Comparison, outcome: Outcome) -> str:
+    """Returns the Markdown summary. diff.json comes last, so that it marks the folder as whole."""
+    refuse_results_folder(folder)
+    (folder / OUTCOME).unlink(missing_ok=True)
+    _write_table(folder / "diff.csv", comparison.kernels)
+    _write_table(folder / "diff_totals.csv", comparison.totals)
+    _write_table(folder / "diff_ranges.csv", comparison.ranges)
+    _write_table(folder / "diff_families.csv", comparison.families)
+    text = summary(comparison, outcome)
+    write_text(folder / SUMMARY, text)
+    write_diff_page(folder / PAGE, comparison, outcome)
+    slower = "warning" if comparison.totals["verdict"].eq("slower").any() else "info"
+    severity = "error" if outcome.gate in ("failed", "unjudged") else slower
+    findings = [Finding("comparison", severity, outcome.headline), *outcome.findings]
+    for name, content in ((FINDINGS, findings), (OUTCOME, outcome)):
+        write_text(folder / name, msgspec.json.format(msgspec.json.encode(content)).decode() + "\n")
+    return text
+
+
+def _write_table(path: Path, table: pd.DataFrame) -> None:
+    times = table.select_dtypes(float).drop(columns="p_value")
+    table = table.assign(
+        **(times.round(6) + 0.0), p_value=[float(f"{p:.3g}") for p in table["p_value"]]
+    )
+    cells = table.astype(object).where(table.notna(), None)
+    write_csv(path, list(table), cells.itertuples(index=False))

@@ -1,0 +1,52 @@
+"""The page of a comparison."""
+
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from tracefold.diff.compare import Comparison
+from tracefold.diff.gate import Outcome
+from tracefold.diff.highlights import family_changes, kernel_changes, largest, range_changes
+from tracefold.diff.significance import FALSE_ALARMS
+from tracefold.report.pages import write_page
+
+# The CSV files have every row. The page stays small enough to mail.
+MOST_PROBLEMS, MOST_ROWS, MOST_ROWS_IN_A_TABLE = 100, 3_000, 300
+
+
+def write_diff_page(path: Path, comparison: Comparison, outcome: Outcome) -> None:
+    totals = comparison.totals
+    by_interest = totals.assign(
+        slower=totals["verdict"] == "slower", size=totals["change_percent"].abs()
+    ).sort_values(["slower", "significant", "size"], ascending=False, kind="stable")
+    detailed = by_interest.head(MOST_PROBLEMS)
+    most = min(MOST_ROWS_IN_A_TABLE, MOST_ROWS // (2 * len(detailed)))
+    tables = [
+        ("Kernels", "diff.csv", kernel_changes(comparison)),
+        ("Ranges", "diff_ranges.csv", range_changes(comparison)),
+        ("Families", "diff_families.csv", family_changes(comparison)),
+    ]
+    details = {
+        total.Index: [
+            {"title": title, "file": file, "rows": len(own), "changes": largest(own, most)}
+            for title, file, table in tables
+            if len(own := _of_problem(table, total))
+        ]
+        for total in detailed.itertuples()
+    }
+    write_page(
+        path,
+        "diff.html",
+        title=f"{outcome.base} → {outcome.new}",
+        outcome=outcome,
+        totals=list(totals.itertuples()),
+        details=details,
+        opened=detailed.index[0],
+        counts=comparison.kernels["verdict"].value_counts().to_dict(),
+        false_alarms=FALSE_ALARMS,
+    )
+
+
+def _of_problem(table: pd.DataFrame, total: Any) -> pd.DataFrame:
+    return table[(table["world_size"] == total.world_size) & (table["problem"] == total.problem)]

@@ -1,0 +1,95 @@
+"""Whether a change lies beyond run-to-run spread.
+
+The samples are runs, never ranks: ranks wait for each other, so their times vary together.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy.special import stdtr
+
+from tracefold.columns import Array
+
+FALSE_ALARMS = 0.01
+"""The chance that a table without any true change shows a significant one."""
+
+# GPU timestamps advance in steps of 32 ns or more, so runs that agree exactly prove no less spread.
+TICK_US = 0.032
+LEAST_CHANGE_US = 0.1
+
+
+@dataclass(frozen=True)
+class Times:
+    """Some quantities of one side, each as the mean of the ranks and on its own slowest rank."""
+
+    ranks: int
+    runs: int  # of the rank that has the fewest
+    mean_us: Array
+    error_us: Array  # the standard error, taking the ranks to vary in step
+    max_us: Array
+    max_error_us: Array
+    slowest_rank: Array
+
+
+def no_times(size: int, totals: pd.DataFrame) -> Times:
+    """To be filled by `add_rank`, for each rank of `totals`."""
+    slowest_rank = np.full(size, totals["rank"].min())
+    return Times(len(totals), int(totals["runs"].min()), *np.zeros((4, size)), slowest_rank)
+
+
+def add_rank(times: Times, rank: int, mean_us: Array, error_us: Array) -> None:
+    times.mean_us[:] += mean_us / times.ranks
+    times.error_us[:] += error_us / times.ranks
+    slower = mean_us > times.max_us
+    np.copyto(times.max_us, mean_us, where=slower)
+    np.copyto(times.max_error_us, error_us, where=slower)
+    times.slowest_rank[slower] = rank
+
+
+def total_times(totals: pd.DataFrame) -> Times:
+    total_us = totals["total_us"].to_numpy()
+    error_us = (totals["total_std_us"] / np.sqrt(totals["runs"])).to_numpy()
+    slowest = [total_us.argmax()]
+    return Times(
+        len(totals),
+        int(totals["runs"].min()),
+        total_us.mean(keepdims=True),
+        error_us.mean(keepdims=True),
+        total_us[slowest],
+        error_us[slowest],
+        totals["rank"].to_numpy()[slowest],
+    )
+
+
+def p_values(base: Times, new: Times) -> tuple[Array, Array]:
+    """Of the change in the ranks' mean, and on the slowest rank. NaN with a single run.
+
+    Each allows for there being two tests, and the second for the choice among the ranks.
+    """
+    runs, ranks = (base.runs, new.runs), max(base.ranks, new.ranks)
+    of_mean = welch(new.mean_us - base.mean_us, (base.error_us, new.error_us), runs)
+    if ranks == 1:
+        return of_mean, of_mean
+    # A few runs can make one rank look steadier than it is, and the slowest is picked from many.
+    errors_us = [np.maximum(side.max_error_us, side.error_us) for side in (base, new)]
+    of_max = welch(new.max_us - base.max_us, (errors_us[0], errors_us[1]), runs)
+    return np.minimum(2 * of_mean, 1), np.minimum(2 * ranks * of_max, 1)
+
+
+def welch(change_us: Array, errors_us: tuple[Array, Array], runs: tuple[int, int]) -> Array:
+    """The two-sided p-value of Welch's t-test."""
+    if min(runs) < 2:
+        return np.full(len(change_us), np.nan)
+    a, b = (np.maximum(error**2, TICK_US**2 / n) for error, n in zip(errors_us, runs, strict=True))
+    freedom = (a + b) ** 2 / (a**2 / (runs[0] - 1) + b**2 / (runs[1] - 1))
+    p = 2 * stdtr(freedom, -np.abs(change_us) / np.sqrt(a + b))
+    return np.where(np.abs(change_us) < LEAST_CHANGE_US, 1.0, p)
+
+
+def holm(p: Array) -> Array:
+    """P-values adjusted for their number, whatever their dependence. NaN stays, and is no test."""
+    order = np.argsort(p, kind="stable")[: np.count_nonzero(~np.isnan(p))]
+    adjusted = np.full(len(p), np.nan)
+    adjusted[order] = np.maximum.accumulate(p[order] * np.arange(len(order), 0, -1)).clip(max=1)
+    return adjusted
