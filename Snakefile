@@ -14,6 +14,7 @@ with bad_input_ends_the_run():
     include: "rules/report.smk"
     include: "rules/benchmark.smk"
     include: "rules/roofline.smk"
+    include: "rules/diff.smk"
 
 
 rule all:

@@ -8,6 +8,7 @@ from pydantic import PositiveInt, ValidationError, model_validator
 from tracefold.config.analysis import AnalysisKeys
 from tracefold.config.benchmarks import Benchmark
 from tracefold.config.capture import CaptureKeys, Cluster
+from tracefold.config.comparisons import Comparison
 from tracefold.config.roofline import RoofKeys, Roofline
 from tracefold.config.section import ONE_OR_MORE, Name, Section
 from tracefold.errors import InputError
@@ -32,6 +33,8 @@ class Experiment(AnalysisKeys, CaptureKeys):
 class Config(Section):
     experiments: dict[Name, Experiment] = {}
     """What to profile. Each experiment's results go to `<results>/<name>/`."""
+    comparisons: dict[Name, Comparison] = {}
+    """What changed between two experiments. Each one's results go to `<results>/<name>/`."""
     benchmarks: dict[Name, Benchmark] = {}
     """GPU benchmarks to run. Each one's results go to `<results>/<name>/`."""
     rooflines: dict[Name, Roofline] = {}
@@ -55,7 +58,12 @@ class Config(Section):
     def _check_folder_names(self) -> Self:
         # Letter case does not tell folders apart on every file system.
         owners = {name.lower(): f"the experiment '{name}'" for name in self.experiments}
-        for kind, names in (("benchmark", self.benchmarks), ("roofline", self.rooflines)):
+        sections = {
+            "benchmark": self.benchmarks,
+            "roofline": self.rooflines,
+            "comparison": self.comparisons,
+        }
+        for kind, names in sections.items():
             for name in names:
                 if owner := owners.get(name.lower()):
                     raise ValueError(f"{kind}s.{name}: would share its folder with {owner}")

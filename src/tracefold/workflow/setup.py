@@ -11,7 +11,7 @@ from tracefold.errors import InputError, explain
 from tracefold.resources import DEFAULT_CONFIG
 from tracefold.yamlfile import read_yaml
 
-SECTIONS_OF_WORK = ("experiments", "benchmarks", "rooflines")
+SECTIONS_OF_WORK = ("experiments", "benchmarks", "rooflines", "comparisons")
 
 
 @contextmanager
