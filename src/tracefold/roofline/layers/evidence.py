@@ -16,7 +16,7 @@ _DTYPES = [
     for dtype, pattern in (
         # cuDNN's generated kernels say f16 for both.
         (SIXTEEN_BIT, r"^cudnn_generated.*_f16_"),
-        ("fp8", r"^nvjet_(sm\d+_)?[qr]|^Cijk_\w+?_\w+?_(F8|B8)|e4m3|e5m2|float8|fp8"),
+        ("fp8", r"^nvjet_(sm\d+_)?[qr]|^Cijk_[a-z]+_[a-z]+_[FB]8|e4m3|e5m2|float8|fp8"),
         ("int8", r"^Cijk_[a-z]+_[a-z]+_I8|i8i8|s8s8|_i\d{4,}gemm|_imma_"),
         ("bf16", r"^nvjet_(sm\d+_)?t|^Cijk_[a-z]+_[a-z]+_B|bf16|bfloat16"),
         ("fp16", r"^nvjet_(sm\d+_)?h|^Cijk_[a-z]+_[a-z]+_H|(?<![a-z])(fp?16|half)|hgemm|_h\d{3,}"),
