@@ -2,15 +2,19 @@
 
 import os
 import re
+import shutil
+import sqlite3
 import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from filelock import FileLock
 
 from tracefold.errors import InputError
 from tracefold.export.locate import find_nsys
+from tracefold.export.strip import write_stripped
 from tracefold.files import atomic, write_text
 from tracefold.fingerprints import digest, short_hash, stamp
 from tracefold.read.discover import REPORT, format_of
@@ -60,6 +64,8 @@ def readable_form(trace: Path, cache: Cache) -> Path:
         if not export.exists():
             for outdated in export.parent.glob("*.sqlite"):
                 outdated.unlink()
+            for left_by_a_kill in export.parent.glob(".partial-*/"):
+                shutil.rmtree(left_by_a_kill, ignore_errors=True)
             _export(trace, export, cache.nsys)
     return export
 
@@ -75,19 +81,31 @@ def _export(report: Path, export: Path, configured_nsys: Path | None) -> None:
     if report.stat().st_size > SLOW_EXPORT_BYTES:
         print(f"exporting {report}", file=sys.stderr)
     # A failed export can leave an openable file, so only a successful one gets the name.
-    with atomic(export) as scratch:
-        options = ["--type=sqlite", "--quiet=false", "--include-json=true"]
+    with TemporaryDirectory(prefix=".partial-", dir=export.parent) as private:
         # nsys expands % patterns in its output path, so it is given a bare name.
+        raw = Path(private, "raw.sqlite")
         done = subprocess.run(
-            [nsys, "export", *options, f"--output={scratch.name}", report.absolute()],
-            cwd=scratch.parent,
+            [
+                nsys,
+                "export",
+                "--type=sqlite",
+                "--include-json=true",
+                f"--output={raw.name}",
+                report.absolute(),
+            ],
+            cwd=private,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
             errors="replace",
         )
-        if done.returncode or not scratch.exists():
+        if done.returncode or not raw.exists():
             raise InputError(f"{report}: {_cause(done.stdout)}")
+        try:
+            with atomic(export) as scratch:
+                write_stripped(raw, scratch)
+        except sqlite3.Error as error:
+            raise InputError(f"{report}: its export to {export.parent} failed: {error}.") from error
 
 
 def _cause(output: str) -> str:
