@@ -1,7 +1,7 @@
 """Finds the ranks that hold the others up, and does not take noise for one."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,8 +20,8 @@ FALSE_ALARM = 0.001
 MANY_RANKS, MIN_DEVIATIONS = 8, 4
 # A rank that waits for much of the time that it costs others was itself held up.
 MAX_OWN_WAIT = 0.25
-# Means find a rank that is slow now and then; trimmed means one whose runs hold an outlier.
-TRIMS = (0.0, 0.2)
+# Trimmed means see past an outlier; plain ones find a rank that is slow only now and then.
+TRIMS = (0.2, 0.0)
 
 
 @dataclass(frozen=True)
@@ -41,27 +41,19 @@ def find_stragglers(
     if len(ranks) < 2:
         return []
     compute = [runs[rank]["kernels_us"] - runs[rank]["communication_us"] for rank in ranks]
-    compute_us = np.array([times.mean() for times in compute])
-    usual_us = median_of_others(compute_us)
-    is_slow = _stand_out(compute, usual_us)
-    found = [
-        Straggler(ranks[i], "compute", compute_us[i] - usual_us[i], usual_us[i], _explain(group, i))
-        for i in np.flatnonzero(is_slow)
-    ]
-
+    found = {
+        index: Straggler(ranks[index], "compute", excess_us, usual_us, _explain(group, index))
+        for index, excess_us, usual_us in _standing_out(compute, compute)
+    }
     leads = [splits[rank].lead_us for rank in ranks]
-    total_us = median_of_others(np.array([runs[rank]["total_us"].mean() for rank in ranks]))
-    for i in np.flatnonzero(_stand_out(leads, total_us) & ~is_slow):
-        split = splits[ranks[i]]
+    for index, _, total_us in _standing_out(leads, [runs[rank]["total_us"] for rank in ranks]):
+        split = splits[ranks[index]]
         lead_us = float(split.lead_us.mean())
-        is_awaited = (
-            lead_us > MIN_EXCESS * total_us[i] and split.wait_us.mean() < MAX_OWN_WAIT * lead_us
-        )
+        is_awaited = lead_us > max(MIN_EXCESS * total_us, split.wait_us.mean() / MAX_OWN_WAIT)
         if is_awaited and split.awaited_at and len(split.lead_us) >= MIN_RUNS:
-            found.append(
-                Straggler(ranks[i], "late", lead_us, total_us[i], [(split.awaited_at, np.nan)])
-            )
-    return found
+            rows = [(split.awaited_at, np.nan)]
+            found.setdefault(index, Straggler(ranks[index], "late", lead_us, total_us, rows))
+    return [found[index] for index in sorted(found)]
 
 
 def median_of_others(values: Array) -> Array:
@@ -74,27 +66,30 @@ def median_of_others(values: Array) -> Array:
     return (middles[0] + middles[1]) / 2
 
 
-def _stand_out(samples: Sequence[Array], scale_us: Array) -> Array:
-    """Which ranks' per-run times exceed the other ranks' by enough, and beyond doubt."""
+def _standing_out(
+    samples: Sequence[Array], scales: Sequence[Array]
+) -> Iterator[tuple[int, float, float]]:
+    """The ranks whose per-run times exceed the others' beyond doubt, and by enough of the others'
+    scale. Yields the index, the excess and that scale, once for each trim that shows it."""
     from scipy.special import stdtr  # slow to import, and a single rank never needs it
 
-    found = np.zeros(len(samples), bool)
     few_runs = np.array([len(sample) < MIN_RUNS for sample in samples])
     for trim in TRIMS:
         mean, variance, freedom = np.array([_trimmed_mean(sample, trim) for sample in samples]).T
+        scale = median_of_others(np.array([_trimmed_mean(own, trim)[0] for own in scales]))
         excess = mean - median_of_others(mean)
         usual = median_of_others(variance)
         error = np.sqrt(np.maximum(variance, usual) + usual)
         with np.errstate(divide="ignore", invalid="ignore"):
             chance = stdtr(np.maximum(2 * freedom, 1), -excess / error) * len(samples) * len(TRIMS)
         beyond_noise = np.where(
-            few_runs, excess > MIN_EXCESS_OF_FEW_RUNS * scale_us, chance < FALSE_ALARM
+            few_runs, excess > MIN_EXCESS_OF_FEW_RUNS * scale, chance < FALSE_ALARM
         )
         if len(samples) >= MANY_RANKS:
             scatter = 1.4826 * np.median(np.abs(mean - np.median(mean)))  # a normal's sigma
             beyond_noise &= excess > MIN_DEVIATIONS * scatter
-        found |= beyond_noise & (excess > MIN_EXCESS * scale_us)
-    return found
+        for index in np.flatnonzero(beyond_noise & (excess > MIN_EXCESS * scale)).tolist():
+            yield index, float(excess[index]), float(scale[index])
 
 
 def _trimmed_mean(sample: Array, trim: float) -> tuple[float, float, int]:
@@ -106,7 +101,7 @@ def _trimmed_mean(sample: Array, trim: float) -> tuple[float, float, int]:
 
 
 def _explain(group: Group, index: int) -> list[tuple[RowKey, float]]:
-    """The three rows at most, repeats together, that each hold a tenth of the rank's excess."""
+    """The three rows at most, repeats together, that hold most of the rank's excess."""
     usual_us = group.mean_us[1 - index] if len(group.ranks) == 2 else group.median_us
     excess = group.mean_us[index] - usual_us
     by_row: dict[RowKey, float] = defaultdict(float)
@@ -114,4 +109,4 @@ def _explain(group: Group, index: int) -> list[tuple[RowKey, float]]:
         if row.family != "communication":
             by_row[row] += time_us
     first, *others = sorted(by_row.items(), key=lambda item: -item[1])[:3]
-    return [first, *(item for item in others if item[1] > 0.1 * sum(by_row.values()))]
+    return [first, *(item for item in others if item[1] > 0.1 * first[1])]
