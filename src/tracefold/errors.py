@@ -1,5 +1,6 @@
 """The failures that users see as one message, without a traceback."""
 
+import io
 import sys
 from collections.abc import Callable
 
@@ -13,6 +14,8 @@ class InputError(Exception):
 
 def exit_status(command: Callable[[], int]) -> int:
     """Run a command, turning bad input and refused file operations into a message."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal's encoding may lack µ
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         return command()
     except (InputError, OSError) as error:

@@ -105,9 +105,6 @@ class AnalysisJobs:
         self.experiments = plan_experiments(config)
         self.names = "|".join(map(re.escape, self.experiments)) or "(?!)"
         self.wanted: set[str] = set()
-        if workflow.execution_settings:
-            # One experiment's bad trace must not cost the others, whatever the profile.
-            workflow.execution_settings.keep_going = True
 
     def threads(self, wildcards: Any) -> int:
         return min(
@@ -157,6 +154,9 @@ class AnalysisJobs:
     def report_inputs(self, wildcards: Any) -> dict[str, list[Path]]:
         planned = self.experiments[wildcards.experiment]
         self.wanted.add(wildcards.experiment)
+        if self.workflow.execution_settings:
+            # One experiment's bad trace must not cost the others, whatever the profile.
+            self.workflow.execution_settings.keep_going = True
         self._run_unless_current(
             planned.results / ".tracefold/report.json", self.report_job(wildcards)
         )
