@@ -1,5 +1,6 @@
 import hypothesis
 import pytest
+from support.reports import run_report
 from support.tools import require
 
 from tracefold.errors import InputError
@@ -15,3 +16,15 @@ def nsys():
         return find_nsys()
     except InputError:
         return require(None, "nsys")
+
+
+@pytest.fixture
+def report(tmp_path_factory):
+    """Runs `tracefold report` into a new folder, and checks its exit status."""
+
+    def run(*arguments, status=0, folder=None):
+        outcome = run_report(*arguments, folder=folder or tmp_path_factory.mktemp("results"))
+        assert outcome.status == status, outcome.err
+        return outcome
+
+    return run

@@ -1,0 +1,133 @@
+"""Which files are traces, which rank each is, and which are read again."""
+
+import os
+import shutil
+import subprocess
+
+import pytest
+from support.reports import edited, trace, traces
+from support.synthetic import SyntheticTrace
+from support.tools import sample
+
+from tracefold.read.discover import find_traces
+
+REPORT = "traces/decode_graph/report_np1_rank0.nsys-rep"
+
+
+def places(outcome):
+    return outcome.table("coverage")[["rank", "world_size"]].values.tolist()
+
+
+def anonymous(path, **system):
+    made = SyntheticTrace(**system)
+    made.kernel("work", 1)
+    return made.save(path)
+
+
+@pytest.mark.parametrize(
+    ("names", "expected"),
+    [
+        (["run_7"], [[0, 1]]),
+        (["Rank-1", "Rank-0"], [[0, 2], [1, 2]]),
+        (["job5_0", "job5_2"], [[0, 3], [2, 3]]),
+        (["llama_ws8_rank3"], [[3, 8]]),
+        (["rank0/out", "rank1/out"], [[0, 2], [1, 2]]),
+        (["np1/report_np1_rank0", "np2/report_np2_rank1"], [[0, 1], [1, 2]]),
+    ],
+)
+def test_ranks_from_names(names, expected, report, tmp_path):
+    for name in names:
+        anonymous(tmp_path / f"{name}.sqlite")
+    assert places(report(tmp_path)) == expected
+
+
+def test_contents_come_before_any_name_but_the_canonical_one(report, tmp_path):
+    shutil.copy(trace("decode_graph", 4, 3), tmp_path / "rank0.sqlite")
+    shutil.copy(trace("decode_graph", 4, 3), tmp_path / "report_np8_rank5.sqlite")
+    anonymous(tmp_path / "x.sqlite", DeviceEnvironment="SLURM_PROCID=2;SLURM_NTASKS=3")
+    assert places(report(tmp_path)) == [[2, 3], [3, 4], [5, 8]]
+
+
+def test_a_report_per_node(report, tmp_path):
+    for node in (0, 1):
+        made = SyntheticTrace()
+        for gpu in (0, 1):
+            made.kernel("work", 10 + 2 * node + gpu, device=gpu)
+        made.save(tmp_path / f"node{node}.sqlite")
+    outcome = report(tmp_path)
+    assert places(outcome) == [[rank, 4] for rank in range(4)]
+    assert outcome.kernels.mean_us.tolist() == [10, 11, 12, 13]
+
+
+def test_two_traces_for_one_rank_are_both_named(report, tmp_path):
+    first, second = (anonymous(tmp_path / f"report{n}.sqlite") for n in (1, 2))
+    outcome = report(tmp_path, status=2)
+    assert f"{first} and {second}" in outcome.err
+
+
+def test_absent_ranks_are_a_finding_and_other_files_are_skipped(report, tmp_path):
+    for rank in (0, 3):
+        shutil.copy(trace("straggler", 4, rank), tmp_path)
+    (tmp_path / "events_np4_rank0.json").write_text('{"b=8": 1.5}')
+    (tmp_path / "rank0.log").write_text("done")
+    outcome = report(tmp_path, folder=tmp_path)
+    assert "ranks 1, 2" in outcome.said("missing_ranks")
+    assert places(report(tmp_path)) == places(outcome)  # its own results are no traces either
+
+
+def test_an_export_stands_for_its_report_unless_it_is_stale(nsys, report, tmp_path):
+    original = tmp_path / "report_np1_rank0.nsys-rep"
+    shutil.copyfile(sample(REPORT), original)
+    export = edited(trace("decode_graph"), tmp_path, "")
+    assert find_traces([tmp_path]) == find_traces([original, export]) == [export]
+    os.utime(export, ns=(0, 0))
+    assert find_traces([tmp_path]) == [original]
+    edited(trace("prefill_eager"), tmp_path, "")  # newer, but of another capture
+    before = export.read_bytes()
+    assert report(tmp_path).tree() == report(trace("decode_graph")).tree()
+    assert export.read_bytes() == before
+
+
+def test_awkward_folder_names(nsys, report, tmp_path):
+    folder = tmp_path / "a b%p#?é {x}'"
+    folder.mkdir()
+    shutil.copy(sample(REPORT), folder / "-x %q{HOME}.nsys-rep")
+    assert report(folder, folder=folder / "out").tree() == report(trace("decode_graph")).tree()
+
+
+def test_only_a_changed_trace_is_analysed_again(report, tmp_path):
+    folder = shutil.copytree(traces("straggler"), tmp_path / "traces")
+    results = report(folder).folder
+
+    def written():
+        files = [*results.rglob("*.npz"), *results.glob("report_*.csv")]
+        return {(path, path.stat().st_mtime_ns) for path in files}
+
+    before = written()
+    (folder / "report_np4_rank0.sqlite").touch()
+    report(folder, folder=results)
+    assert written() == before
+    # The same size and the same time, as `cp -p` may leave them.
+    path = folder / "report_np4_rank1.sqlite"
+    status = path.stat()
+    edited(trace("straggler", 4, 1), folder, "UPDATE CUPTI_ACTIVITY_KIND_MEMCPY SET end = end + 9")
+    os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+    report(folder, folder=results)
+    assert ["rank1" in str(path) for path, _ in written() - before] == [True, True]
+
+
+def test_no_environment_reaches_the_results_and_the_rank_survives(nsys, report, tmp_path):
+    source = shutil.copy(
+        sample("traces/decode_graph/report_np2_rank1.nsys-rep"), tmp_path / "x.nsys-rep"
+    )
+    whole = tmp_path / "whole.db"
+    subprocess.run(
+        [nsys, "export", "-t", "sqlite", "-o", whole, source], check=True, capture_output=True
+    )
+    outcome = report(source)
+    assert places(outcome) == [[1, 2]]
+    written = b"".join(path.read_bytes() for path in outcome.folder.rglob("*") if path.is_file())
+    # Of nsys's own environment, of another process's, and of the command line.
+    for secret in (b"MASTER_PORT", b"OLDPWD", b"layers.py"):
+        assert secret in whole.read_bytes()
+        assert secret not in written

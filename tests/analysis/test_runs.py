@@ -1,0 +1,206 @@
+"""Finding runs and problems, with markers and without."""
+
+import shutil
+
+import numpy as np
+import pytest
+from support.reports import edited, trace, traces
+from support.synthetic import SyntheticTrace
+from support.tools import sample
+
+from tracefold.attribute.names import plain_name
+
+
+def test_a_kernel_of_every_third_run_gets_its_own_row(report):
+    outcome = report(trace("varying"))
+    rare = outcome.kernels.query("calls != runs")
+    assert rare[["calls", "runs"]].values.tolist() == [[3, 10]] * 2  # one row, in both problems
+    assert rare.row.nunique() == 1
+    assert "only 3 of the 10 kept runs" in outcome.said("differing_runs")
+
+
+def test_mean_and_spread_count_an_absent_kernel_as_zero(report, tmp_path):
+    made, times = SyntheticTrace(), [4, 0, 10, 0]
+    for run, time_us in enumerate(times):
+        with made.range(f"step {run}"):
+            made.kernel("always", 50)
+            if time_us:
+                made.kernel("sometimes", time_us)
+    row = report(made.save(tmp_path / "t.sqlite")).kernels.iloc[1]
+    assert [row.mean_us, row.std_us] == pytest.approx([np.mean(times), np.std(times, ddof=1)])
+
+
+def test_a_program_that_died_is_reported_with_both_counts(report):
+    outcome = report(trace("cut_short"))
+    assert outcome.table("totals").runs.tolist() == [10, 5]
+    assert "8 of its 13 announced runs" in outcome.said("cut_short")
+
+
+def marked(counts, cut_last=False):
+    made = SyntheticTrace()
+    made.marker("args", {"warmup_times": 2, "run_times": 3})
+    for problem, count in enumerate(counts):
+        made.marker("problem_spec", {"ratio": problem})
+        for run in range(count):
+            with made.range("b=1 s=1 NP1"), made.range("[DG] hidden"):
+                made.kernel("first", 10)
+                with made.range("layer_wise_benchmarks ignore"):
+                    made.kernel("flush", 100, stream=9)
+                if not (cut_last and (problem, run) == (len(counts) - 1, count - 1)):
+                    made.kernel("second", 5)
+    return made
+
+
+def test_ignored_work_is_outside_and_equal_titles_stay_apart(report, tmp_path):
+    outcome = report(marked([5, 5]).save(tmp_path / "t.sqlite"))
+    assert outcome.rows() == [("", "first", 10), ("", "second", 5)] * 2
+    assert outcome.table("totals").problem.tolist() == ["b=1 s=1 NP1", "b=1 s=1 NP1 (2)"]
+    coverage = outcome.table("coverage").iloc[0]
+    assert (coverage.outside_ns, coverage.warmup_ns) == (10 * 100_000, 4 * 15_000)
+
+
+def test_an_unfinished_last_run_does_not_lower_the_means(report, tmp_path):
+    outcome = report(marked([4], cut_last=True).save(tmp_path / "t.sqlite"))
+    assert outcome.rows() == [("", "first", 10), ("", "second", 5)]
+    assert "unfinished" in outcome.said("cut_short")
+
+
+def test_dying_in_a_warmup_costs_only_that_problem(report, tmp_path):
+    outcome = report(marked([5, 1]).save(tmp_path / "t.sqlite"))
+    assert len(outcome.table("totals")) == 1
+    assert "1 of its 5 announced runs" in outcome.said("cut_short")
+
+
+def test_training_steps_and_the_backward_pass_of_another_thread(report):
+    outcome = report(trace("train_plain"))
+    kernels = outcome.kernels
+    assert set(zip(kernels.problem, kernels.runs, strict=True)) == {("step", 6)}
+    backward_us = kernels[kernels.path.str.startswith("backward")].mean_us.sum()
+    assert backward_us == pytest.approx(9000, rel=0.02)
+    assert outcome.table("coverage").other_thread_ns[0] == pytest.approx(
+        6e3 * backward_us, rel=0.01
+    )
+    assert not kernels.path.str.contains("prefetch").any()
+    assert "forward / transformer.h.2 / transformer.h.2.ln_1" in set(kernels.path)
+    assert '=optimizer <AdamW>, "fused"' in set(kernels.path)
+    assert '''\n"'=optimizer <AdamW>, ""fused""",\n''' in outcome.tree()  # no formula
+
+
+def test_the_step_flag_overrides_and_warmup_is_only_on_request(report):
+    outcome = report(trace("train_plain"), "--step", "^forward$", "--warmup-times", "2")
+    assert outcome.table("totals")[["problem", "runs"]].values.tolist() == [["forward", 4]]
+    assert not outcome.kernels.path.str.contains("backward|step [0-9]").any()
+
+
+@pytest.mark.parametrize(
+    ("source", "runs"), [(trace("op_shapes"), 5), (traces("op_shapes_kineto"), 4)]
+)
+def test_shapes_and_serial_numbers_leave_the_names(source, runs, report):
+    kernels = report(source).kernels
+    assert set(kernels.runs) == set(kernels.calls) == {runs}
+    outermost = kernels.path.str.split(" / ").str[0].unique().tolist()
+    assert outermost == ["big_gemm", "skinny_gemm", "batched", "conv", "attention", "add"]
+    assert not kernels.path.str.contains("op_id|sizes|seq").any()
+
+
+@pytest.mark.parametrize(
+    ("text", "name"),
+    [
+        ("aten::mm, seq = 4, op_id = 7, sizes = [[8, 4], [4, 2]]", "aten::mm"),
+        ("MmBackward0, op_id = 7", "MmBackward0"),
+        ("TSL:XlaModule:#hlo_module=jit_step,program_id=12#", "XlaModule jit_step"),
+        ("Thunk:#name=jit(f)/dot,hlo_op=fusion.1,unique_hlo_op_id=9#", "Thunk jit(f)/dot"),
+        ("{'Module': 'model.layers.3', 'Inputs': [[8, 4096]]}", "model.layers.3"),
+        ("matmul shape=(8, 4096)", "matmul"),
+        ("linear [[8, 64], [64, 32]]", "linear"),
+        ("layers[3]", "layers[3]"),
+        ("FSDP::pre_forward (blocks.9)", "FSDP::pre_forward (blocks.9)"),
+    ],
+)
+def test_plain_names(text, name):
+    assert plain_name(text) == name
+
+
+def test_numbers_that_tell_layers_apart_stay_and_others_go(report, tmp_path):
+    made = SyntheticTrace()
+    for run in range(4):
+        with made.range(f"iter_{run}"):
+            for layer in range(2):
+                with made.range(f"layer {layer} request={100 + 2 * run + layer}"):
+                    made.kernel("work", 5 + layer)
+    rows = report(made.save(tmp_path / "t.sqlite")).rows()
+    assert rows == [("layer 0 request", "work", 5), ("layer 1 request", "work", 6)]
+
+
+def test_steps_win_over_a_loader_that_spans_them_and_an_inner_range_seen_more_often(
+    report, tmp_path
+):
+    made = SyntheticTrace()
+    with made.range("forward"):
+        made.kernel("work", 100)
+    for run in range(3):
+        with made.range("load", thread=1), made.range(f"step {run}"), made.range("forward"):
+            made.kernel("copy", 1, thread=1, stream=8)
+            made.kernel("work", 100)
+    outcome = report(made.save(tmp_path / "t.sqlite"))
+    assert outcome.table("totals")[["problem", "runs"]].values.tolist() == [["step", 3]]
+    assert outcome.rows() == [("forward / load", "copy", 1), ("forward", "work", 100)]
+
+
+def test_a_main_thread_that_launches_nothing_still_owns_the_steps(report, tmp_path):
+    made = SyntheticTrace()
+    for run in range(3):
+        with made.range(f"train {run}"):
+            for _ in range(2):
+                with made.range("XlaModule:#hlo_module=jit_f,program_id=3#", thread=1):
+                    made.kernel("work", 10, thread=1)
+    assert report(made.save(tmp_path / "t.sqlite")).rows() == [("XlaModule jit_f", "work", 10)] * 2
+
+
+def test_a_slow_first_run_is_flagged_and_kept(report, tmp_path):
+    made = SyntheticTrace()
+    for run, time_us in enumerate([500, 100, 101, 99]):
+        with made.range(f"step {run}"):
+            made.kernel("work", time_us)
+    path = made.save(tmp_path / "t.sqlite")
+    outcome = report(path)
+    assert outcome.rows() == [("", "work", 200)]
+    assert "--warmup-times 1" in outcome.said("slow_first_run")
+    assert not report(path, "--warmup-times", "1").findings("slow_first_run")
+
+
+def test_without_ranges_the_trace_is_one_run_and_repeats_share_a_row(report, tmp_path):
+    outcome = report(edited(trace("prefill_eager"), tmp_path, "DROP TABLE NVTX_EVENTS"))
+    kernels = outcome.kernels
+    assert kernels.kernel.is_unique
+    assert kernels.calls.sum() == 1638  # gpu_events.csv
+    assert kernels.std_us.isna().all()
+    assert outcome.findings("no_steps")
+
+
+@pytest.mark.parametrize(
+    "name", ["transformer_a100", "no_nvtx", "missing_launches", "two_gpu_before", "two_gpu_after"]
+)
+def test_public_traces_without_steps_are_one_run(name, report):
+    outcome = report(sample(f"public/nsys/{name}.sqlite"))
+    kernels = outcome.kernels
+    assert set(kernels.runs) == {1}
+    assert not kernels.duplicated(["rank", "path", "kernel"]).any()
+    assert not kernels.path.str.contains("op_id").any()
+    assert outcome.table("coverage").outside_ns.sum() == 0
+
+
+@pytest.mark.parametrize(("name", "runs"), [("nccl_sizes", 3), ("mi250", 1), ("bert_mi300x", 1)])
+def test_profiler_steps_are_runs(name, runs, report):
+    totals = report(sample(f"public/kineto/{name}.json.gz")).table("totals")
+    assert totals[["problem", "runs"]].values.tolist() == [["ProfilerStep", runs]]
+
+
+def test_two_ranks_of_128_and_their_point_to_point_kernels(report, tmp_path):
+    for rank in (0, 1):
+        shutil.copy(sample(f"public/kineto/rank-{rank}.json.gz"), tmp_path)
+    outcome = report(tmp_path)
+    assert "126" in outcome.said("missing_ranks")
+    assert set(outcome.table("collectives").unmatched) == {"point to point"}
+    assert outcome.table("ranks").wait_us.isna().all()
+    assert not outcome.table("ranks").straggler.any()

@@ -1,0 +1,106 @@
+import random
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support.reports import traces
+from support.synthetic import save_world
+
+from tracefold.merge.stragglers import median_of_others
+
+
+def stragglers(outcome):
+    return sorted(set(outcome.table("ranks").query("straggler")["rank"]))
+
+
+def test_the_planted_spin_kernel_in_a_real_trace(report):
+    outcome = report(traces("straggler"))
+    assert stragglers(outcome) == [2]
+    first = outcome.findings()[0]
+    assert (first["kind"], first["rank"], first["kernel"]) == ("straggler", 2, "spin_kernel")
+    assert first["path"][-1] == "MoE"
+    assert "host vm" in first["text"]
+    row = outcome.table("rank_rows").set_index("kernel").loc["spin_kernel"]
+    assert (row.ranks, row.min_us, row.median_us, row.slowest_rank) == (1, 0, 0, 2)
+    assert row.max_us == pytest.approx(10_000, rel=0.02)
+
+
+@pytest.mark.parametrize("name", ["decode_graph", "two_processes"])
+def test_healthy_real_ranks_have_none(name, report):
+    outcome = report(traces(name))
+    assert stragglers(outcome) == []
+    assert outcome.findings("shared_gpu")
+    assert not outcome.findings("scaling")
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_noise_makes_none(seed, report, tmp_path):
+    rng = random.Random(seed)
+
+    def step(trace, rank, run):
+        hiccup = 5000 * (rng.random() < 0.05)
+        trace.kernel("gemm", rng.lognormvariate(7, 0.15) + hiccup)
+        trace.collective(30 + rng.expovariate(1 / 300), 7)
+
+    assert stragglers(report(save_world(tmp_path, rng.choice([2, 4, 16]), step, 8))) == []
+
+
+@pytest.mark.parametrize("world_size", [2, 16])
+def test_a_slow_gpu_is_found_through_noise_and_an_outlier(world_size, report, tmp_path):
+    rng = random.Random(0)
+
+    def step(trace, rank, run):
+        with trace.range("attention"):
+            trace.kernel("flash_fwd_kernel", rng.gauss(600 if rank == 1 else 500, 5))
+        trace.kernel("gemm", 500 + 20_000 * ((rank, run) == (0, 3)))
+
+    outcome = report(save_world(tmp_path, world_size, step, runs=10))
+    assert stragglers(outcome) == [1]
+    assert outcome.findings("straggler")[0]["path"] == ["attention"]
+
+
+@pytest.mark.parametrize("gap_us", [0, 400], ids=["before its run", "inside its run"])
+def test_a_late_rank_is_found_in_its_own_communicator(gap_us, report, tmp_path):
+    def step(trace, rank, run):
+        trace.kernel("gemm", 500)
+        with trace.range("sync"):
+            waits = 400 * (rank == 2)
+            trace.collective(30 + run + waits, rank // 2, gap_us=gap_us * (rank == 3))
+
+    outcome = report(save_world(tmp_path, 4, step))
+    assert stragglers(outcome) == [3]
+    assert "(host node1)" in outcome.said("straggler")
+    assert "arrives late: its peers wait 400.0 µs" in outcome.said("straggler")
+
+
+def test_a_rank_that_only_passes_a_delay_on_is_not_blamed(report, tmp_path):
+    def step(trace, rank, run):
+        trace.kernel("gemm", 900 if rank == 0 else 500)
+        trace.collective(30 + 400 * (rank == 1), rank // 2)
+        trace.collective(30 + 400 * (rank >= 2), 10 + rank % 2)
+
+    assert stragglers(report(save_world(tmp_path, 4, step))) == [0]
+
+
+@pytest.mark.parametrize("slow", [[], [5]])
+def test_pipeline_stages_are_compared_within_their_group(slow, report, tmp_path):
+    def step(trace, rank, run):
+        stage = rank // 3
+        for layer in range(4 * stage, 4 * stage + 4):
+            with trace.range(f"layer {layer}"):
+                trace.kernel("gemm", (100 + 100 * stage) * (1.5 if rank in slow else 1))
+                trace.collective(20, stage)
+        trace.collective(500 - 400 * stage, 9, "SendRecv")
+        trace.collective(500 - 400 * stage, 8)  # the heavier stage comes last by design
+
+    outcome = report(save_world(tmp_path, 6, step))
+    assert stragglers(outcome) == slow
+    assert outcome.table("ranks").group.tolist() == [0, 0, 0, 1, 1, 1]
+    assert "ranks 0–2; ranks 3–5" in outcome.said("rank_groups")
+
+
+@given(st.lists(st.integers(0, 9), min_size=2, max_size=9))
+def test_median_of_others(values):
+    expected = [np.median(np.delete(values, index)) for index in range(len(values))]
+    assert median_of_others(np.array(values)).tolist() == expected

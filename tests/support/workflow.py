@@ -1,0 +1,39 @@
+"""Running the workflow through real Snakemake."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import yaml
+
+from support.reports import Outcome
+from support.tools import tracefold
+
+
+@dataclass
+class Project:
+    """A user's folder, with its config."""
+
+    folder: Path
+    config: dict
+
+    def run(self, *arguments, succeeds=True, **options):
+        (self.folder / "config").mkdir(exist_ok=True)
+        (self.folder / "config/config.yaml").write_text(yaml.safe_dump(self.config))
+        done = tracefold("run", "--cores", "2", *arguments, cwd=self.folder, **options)
+        self.output = done.stdout + done.stderr
+        assert (done.returncode == 0) == succeeds, self.output
+        return self
+
+    def jobs(self, rule):
+        """How many jobs of the rule the last run planned."""
+        found = re.search(rf"^{rule} +(\d+)$", self.output, re.MULTILINE)
+        return int(found[1]) if found else 0
+
+    def results(self, experiment):
+        return Outcome(0, "", "", self.folder / "results" / experiment)
+
+    def cached(self, suffix):
+        """The exports or summaries, as (trace's name, time written)."""
+        files = self.folder.glob(f"results/*/.tracefold/traces/*/*{suffix}")
+        return {(path.parent.name.split(".")[0], path.stat().st_mtime_ns) for path in files}
