@@ -3,13 +3,41 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from tracefold.files import atomic
 from tracefold.findings.finding import Finding
 from tracefold.merge.experiment import Merged
+from tracefold.report.page.budget import RANKS_BYTES
+from tracefold.report.page.curves import roofline_data, scaling_data
+from tracefold.report.page.details import experiment_details
+from tracefold.report.page.first_screen import first_screen
+from tracefold.report.page.held import held_data, hold_ranks
+from tracefold.report.page.ranks import ranks_data
 from tracefold.report.pages import write_page
+from tracefold.report.perfetto import perfetto_trace
 
 
 def write_index(folder: Path, merged: Merged, findings: Sequence[Finding]) -> list[str]:
     """Write index.html and what goes with it, and return the files' names."""
-    title = merged.context.name
-    write_page(folder / "index.html", "index.html", title=title, merged=merged, findings=findings)
-    return ["index.html"]
+    helds = hold_ranks(merged.worlds, findings)
+    worlds = []
+    for held in helds:
+        export, exported = perfetto_trace(held.summaries, held.placed)
+        with atomic(folder / held.export_name) as scratch:
+            scratch.write_bytes(export)
+        across = ranks_data(held.world, held.reasons, RANKS_BYTES // len(helds))
+        worlds.append(held_data(held, export, exported, len(helds)) | {"across": across})
+    write_page(
+        folder / "index.html",
+        "index.html",
+        title=merged.context.name,
+        comparisons=merged.context.comparisons,
+        partial=[held for held in helds if len(held.tables) < len(held.world.ranks)],
+        data={
+            "worlds": worlds,
+            "scaling": scaling_data(merged.scaling),
+            "roofline": roofline_data(merged.roofline),
+        },
+        **first_screen(merged, findings),
+        **experiment_details(merged, [held.summaries for held in helds]),
+    )
+    return ["index.html", *(held.export_name for held in helds)]

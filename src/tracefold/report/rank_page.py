@@ -1,15 +1,23 @@
-"""The page of one rank."""
+"""The page of one rank: its table, without the chart library, since there may be thousands."""
 
 from pathlib import Path
 
 from tracefold.analyze.identity import Rank
 from tracefold.fold.summary import Summary
+from tracefold.report.page.budget import MAX_PROBLEMS, RANK_PAGE_BYTES
+from tracefold.report.page.details import coverage, rank_details
+from tracefold.report.page.table import table_data
 from tracefold.report.pages import write_page
-from tracefold.report.tree import rank_table, tree_lines
 from tracefold.settings import Settings
 
 
 def write_rank_page(path: Path, rank: Rank, summary: Summary, settings: Settings) -> None:
-    title = f"Rank {rank.rank} of {rank.world_size}"
-    lines = tree_lines(rank_table(summary))
-    write_page(path, "rank.html", title=title, info=summary.info, settings=settings, lines=lines)
+    write_page(
+        path,
+        "rank.html",
+        title=f"Rank {rank.rank} of {rank.world_size}",
+        notes=summary.info.notes,
+        details=rank_details(summary, settings, MAX_PROBLEMS),
+        coverages=[(rank.world_size, coverage([summary.info]))],
+        data={"name": path.stem, "table": table_data(summary, RANK_PAGE_BYTES).json},
+    )

@@ -1,0 +1,133 @@
+"""Coverage and provenance: what was measured, with what, and what became of every nanosecond."""
+
+import json
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import msgspec
+
+from tracefold.classify.kernels import suggested_rule
+from tracefold.fold.summary import RankInfo, Summary
+from tracefold.merge.experiment import Merged
+from tracefold.merge.world import World
+from tracefold.report.page.budget import MAX_PROBLEMS, clipped
+from tracefold.report.page.first_screen import commonest
+from tracefold.settings import Settings
+
+MAX_UNKNOWN = 20
+_MAX_PAIRS = 60
+_MAX_RANGES_TEXT = 400
+
+_RUNS_FOUND_BY = {
+    "markers": "the benchmark's markers",
+    "repetition": "the outermost range that repeats",
+    "step setting": "the step setting",
+    "none": "nothing: no range repeats, so the whole trace is one run",
+}
+_ATTRIBUTED = {
+    "same_thread": "ranges open at the launch",
+    "other_thread": "ranges of the thread that owns the run",
+    "graph_node": "ranges open when the graph was recorded",
+    "borrowed_labels": "ranges borrowed from another trace",
+    "not_at_all": "no range",
+}
+
+
+def rank_details(summary: Summary, settings: Settings, most_problems: int) -> dict[str, Any]:
+    """What the `run_details` macro shows."""
+    info = summary.info
+    given = {k: v for k, v in msgspec.to_builtins(settings).items() if v not in (None, (), [])}
+    return {
+        "source": _pairs(
+            {
+                "Trace": info.source,
+                "GPU": info.gpu.name,
+                "Host": info.host,
+                "Traced with": info.tool,
+                "Runs found by": _RUNS_FOUND_BY.get(info.runs_found_by, info.runs_found_by),
+                "Report's settings": given or "defaults",
+            }
+        ),
+        "arguments": _pairs(info.arguments, keep_none=True),
+        "problems": [
+            (clipped(p.title), p, clipped(", ".join(summary.range_names(i)), _MAX_RANGES_TEXT))
+            for i, p in enumerate(info.problems[:most_problems])
+        ],
+        "problems_left_out": len(info.problems[most_problems:]),
+    }
+
+
+def coverage(infos: Sequence[RankInfo]) -> dict[str, Any]:
+    """Summed over ranks."""
+    attributed: Counter[str] = Counter()
+    for info in infos:
+        attributed.update(info.coverage.attributed_ns)
+    counts = ("events", "gpu_ns", "tabulated_ns", "warmup_ns", "outside_ns")
+    sums = {name: sum(getattr(info.coverage, name) for info in infos) for name in counts}
+    ways = [
+        f"{time_ns / sums['tabulated_ns']:.1%} {_ATTRIBUTED.get(way, way)}"
+        for way, time_ns in attributed.most_common()
+        if time_ns
+    ]
+    return sums | {"ranks": len(infos), "attributed": "; ".join(ways)}
+
+
+def experiment_details(
+    merged: Merged, summaries: Sequence[Mapping[int, Summary]]
+) -> dict[str, Any]:
+    """`summaries` are those that the page holds of each world size."""
+    unknown = merged.unknown_kernels()
+    most_problems = max(1, MAX_PROBLEMS // len(merged.worlds))
+    return {
+        "coverages": [(w.world_size, coverage(list(w.infos.values()))) for w in merged.worlds],
+        "runs": [
+            (
+                world.world_size,
+                min(own),
+                rank_details(own[min(own)], merged.context.settings, most_problems),
+                _capture(world),
+            )
+            for world, own in zip(merged.worlds, summaries, strict=True)
+        ],
+        "unknown": [(clipped(name), share) for name, share in unknown[:MAX_UNKNOWN]],
+        "unknown_left_out": len(unknown[MAX_UNKNOWN:]),
+        "rules": [
+            rule
+            for rule in dict.fromkeys(suggested_rule(name) for name, _ in unknown[:MAX_UNKNOWN])
+            if rule == clipped(rule, 1000)
+        ],
+    }
+
+
+def _capture(world: World) -> dict[str, str]:
+    if not (receipt := world.receipt):
+        return {}
+    dirty = ", with uncommitted changes" if receipt.git_dirty else ""
+    return _pairs(
+        {
+            "Command": receipt.command,
+            "Parameters": receipt.parameters or None,
+            "Started": f"{receipt.started}, for {receipt.duration_s:,.0f} s",
+            "Git commit": receipt.git_commit and receipt.git_commit + dirty,
+            "Launcher": receipt.launcher,
+            "Slurm job": receipt.slurm_job,
+            "Driver": commonest(rank.driver for rank in receipt.ranks) or None,
+            "nsys flags": " ".join(receipt.nsys_flags),
+            "Variables set": ", ".join(receipt.environment) or None,
+            "Captured by": f"tracefold {receipt.tracefold_version}",
+        }
+    )
+
+
+def _pairs(values: Mapping[str, Any], keep_none: bool = False) -> dict[str, str]:
+    pairs = [
+        (
+            clipped(key, 80),
+            value if isinstance(value, str) else json.dumps(value, ensure_ascii=False),
+        )
+        for key, value in values.items()
+        if keep_none or value is not None
+    ]
+    shown = {key: clipped(text, 600) for key, text in pairs[:_MAX_PAIRS]}
+    return shown | ({"…": f"{len(pairs[_MAX_PAIRS:]):,} more"} if pairs[_MAX_PAIRS:] else {})

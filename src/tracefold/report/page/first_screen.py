@@ -1,0 +1,160 @@
+"""The first screen, which needs no script: what ran, the findings, and time by kernel family."""
+
+import json
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import urlencode
+
+import msgspec
+import numpy as np
+
+from tracefold.classify.rules import FAMILIES
+from tracefold.findings.finding import Finding, rank_list
+from tracefold.merge.experiment import Merged
+from tracefold.merge.scaling import typical_rows
+from tracefold.merge.world import Problem, World
+from tracefold.report.page.budget import clipped
+
+MAX_FINDINGS = 60
+MAX_BARS = 100
+_MAX_TEXT = 1000
+_MAX_FOCUS = 600
+
+_VIEW_NAMES = {
+    "table": "Table",
+    "timeline": "Timeline",
+    "ranks": "Ranks",
+    "scaling": "Scaling",
+    "roofline": "Roofline",
+    "details": "Details",
+}
+# Where each kind of finding has its evidence, if that is not the table or the details.
+_EVIDENCE = {
+    "straggler": ("table", "ranks", "timeline"),
+    "exposed_communication": ("ranks", "timeline"),
+    "launch_bound": ("timeline",),
+    "scaling": ("scaling",),
+    "differing_runs": ("table",),
+    **dict.fromkeys(("rank_groups", "unmatched_communication", "missing_problem"), ("ranks",)),
+    **dict.fromkeys(("roofline", "above_roof", "no_roof", "roofline_coverage"), ("roofline",)),
+    **dict.fromkeys(("roofline_ranks", "unused_assumption"), ("roofline",)),
+}
+
+
+@dataclass(frozen=True)
+class Bar:
+    """One problem at one world size, on its median rank."""
+
+    title: str
+    link: str
+    total_us: float
+    idle: float | None  # share of the run
+    families: list[tuple[str, float, float]]  # name, time in µs, share of the kernel time
+
+
+def first_screen(merged: Merged, findings: Sequence[Finding]) -> dict[str, Any]:
+    each = max(1, MAX_BARS // len(merged.worlds))
+    bars = [(w, [_bar(w, problem) for problem in w.problems[:each]]) for w in merged.worlds]
+    seen = {family for _, own in bars for bar in own for family, _, _ in bar.families}
+    return {
+        "facts": _facts(merged),
+        "absent": list(_absent(merged)),
+        "findings": shown_findings(findings),
+        "findings_left_out": len(findings[MAX_FINDINGS:]),
+        "links": evidence_links,
+        "bars": bars,
+        "families": [family for family in FAMILIES if family in seen],
+    }
+
+
+def shown_findings(findings: Sequence[Finding]) -> list[Finding]:
+    return [
+        msgspec.structs.replace(finding, text=clipped(finding.text, _MAX_TEXT))
+        for finding in findings[:MAX_FINDINGS]
+    ]
+
+
+def evidence_links(finding: Finding) -> list[tuple[str, str]]:
+    """The text and the target of each."""
+    in_table = finding.problem is not None or finding.path is not None
+    place: dict[str, Any] = {
+        "world": finding.world_size,
+        "rank": finding.rank,
+        "problem": finding.problem and clipped(finding.problem),
+    }
+    focus = json.dumps([finding.path, finding.kernel], ensure_ascii=False)
+    can_focus = finding.path is not None and len(focus) <= _MAX_FOCUS
+    return [
+        (
+            _VIEW_NAMES[view],
+            _link(view=view, **place, focus=focus if view == "table" and can_focus else None),
+        )
+        for view in _EVIDENCE.get(finding.kind, ("table" if in_table else "details",))
+    ]
+
+
+def _link(**state: Any) -> str:
+    return "#" + urlencode({key: value for key, value in state.items() if value is not None})
+
+
+def _facts(merged: Merged) -> dict[str, str]:
+    infos = [info for world in merged.worlds for info in world.infos.values()]
+    problems = {p.name_without_world_size for world in merged.worlds for p in world.problems}
+    kept = {problem.runs_kept for info in infos for problem in info.problems}
+    hosts = {info.host for info in infos if info.host}
+    sizes = [f"{world.world_size:,}" for world in merged.worlds]
+    gpu_ns = sum(info.coverage.gpu_ns for info in infos)
+    outside_ns = sum(info.coverage.outside_ns for info in infos)
+    receipts = [world.receipt for world in merged.worlds if world.receipt]
+    facts = {
+        "GPU": commonest(info.gpu.name for info in infos) or "not in the trace",
+        "World size" + "s" * (len(sizes) > 1): clipped(" · ".join(sizes)),
+        "Ranks traced": f"{len(infos):,} of {sum(w.world_size for w in merged.worlds):,}",
+        "Host" + "s" * (len(hosts) > 1): f"{len(hosts):,}"
+        if hosts and len(hosts) > 1
+        else commonest(hosts),
+        "Problems": f"{len(problems):,}",
+        "Runs averaged": f"{min(kept):,}" + (f" to {max(kept):,}" if len(kept) > 1 else ""),
+        "GPU time outside the runs": f"{outside_ns / gpu_ns:.1%}" if outside_ns else "",
+        "Only the range": clipped(merged.context.settings.module or ""),
+        "Captured": min((receipt.started[:10] for receipt in receipts), default=""),
+        "Command": commonest(receipt.command for receipt in receipts[:1]),
+        "Traced with": commonest(info.tool for info in infos),
+    }
+    return {name: value for name, value in facts.items() if value}
+
+
+def commonest(values: Iterable[str | None], most: int = 3) -> str:
+    names = [clipped(name, 160) for name, _ in Counter(filter(None, values)).most_common()]
+    return ", ".join(names[:most]) + (f" and {len(names[most:]):,} more" if names[most:] else "")
+
+
+def _absent(merged: Merged) -> Iterable[str]:
+    """One short clause per kind of gap, for a banner that a long list of findings cannot bury."""
+    for world in merged.worlds:
+        if missing := merged.missing_ranks(world):
+            yield f"no trace of {rank_list(missing, 6)} at world size {world.world_size}"
+    places = sorted({failure.place for failure in merged.failures if failure.place})
+    for size in sorted({size for _, size in places}):
+        broken = [rank for rank, own in places if own == size]
+        yield f"the trace of {rank_list(broken, 6)} at world size {size} could not be used"
+    if others := sum(not failure.place for failure in merged.failures):
+        yield f"{others:,} input{'s' * (others > 1)} failed"
+
+
+def _bar(world: World, problem: Problem) -> Bar:
+    rows, times_us = typical_rows(problem)
+    by_family = dict.fromkeys(FAMILIES, 0.0)
+    for row, time_us in zip(rows, times_us.tolist(), strict=True):
+        by_family[row.family] += time_us
+    kernels_us = sum(by_family.values())
+    total_us, space_us = (float(np.median(problem.times[c])) for c in ("total_us", "space_us"))
+    return Bar(
+        clipped(problem.title, 120),
+        _link(view="table", world=world.world_size, problem=clipped(problem.title)),
+        total_us,
+        space_us / total_us if total_us else None,
+        [(family, us, us / kernels_us) for family, us in by_family.items() if us],
+    )

@@ -1,0 +1,126 @@
+"""The ranks that the page holds in full: their tables, their timelines and the export of those."""
+
+from base64 import b64encode
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import zip_longest
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from tracefold.columns import Array
+from tracefold.findings.finding import Finding
+from tracefold.fold.summary import MAX_TIMELINE_EVENTS, Summary, load_summary
+from tracefold.merge.offsets import PlacedRun, align_middle_runs
+from tracefold.merge.world import World
+from tracefold.report.page.budget import (
+    EXPORTS_BYTES,
+    MAX_PROBLEMS,
+    TABLES_BYTES,
+    TIMELINES_BYTES,
+    clipped,
+    encoded,
+    fit,
+)
+from tracefold.report.page.notable import notable_ranks
+from tracefold.report.page.table import Table, table_data
+
+# A straggler's table means little without a peer's beside it.
+_SURE_RANKS = 2
+
+
+@dataclass(frozen=True)
+class Held:
+    """Of one world size."""
+
+    world: World
+    reasons: dict[int, str]
+    summaries: dict[int, Summary]
+    tables: dict[int, Table]
+    placed: dict[str, list[PlacedRun]]  # by problem
+
+    @property
+    def export_name(self) -> str:
+        return f"timeline_np{self.world.world_size}.json.gz"
+
+
+def hold_ranks(worlds: Sequence[World], findings: Sequence[Finding]) -> list[Held]:
+    """The world sizes take turns, most notable rank first, until the tables' share is spent."""
+    helds = [Held(world, notable_ranks(world, findings), {}, {}, {}) for world in worlds]
+    share = TABLES_BYTES // sum(min(len(held.reasons), _SURE_RANKS) for held in helds)
+    left = TABLES_BYTES
+    for turn, ranks in enumerate(zip_longest(*(held.reasons for held in helds))):
+        for held, rank in zip(helds, ranks, strict=True):
+            if rank is None or len(held.tables) < turn:
+                continue
+            summary = load_summary(next(r.summary for r in held.world.ranks if r.rank == rank))
+            table = table_data(summary, share)
+            if turn == 0 or len(table.json) <= left:
+                held.summaries[rank], held.tables[rank] = summary, table
+                left -= len(table.json)
+    for held in helds:
+        for problem in held.world.problems[:MAX_PROBLEMS]:
+            held.placed[problem.title] = align_middle_runs(held.summaries, problem.title)
+    return helds
+
+
+def held_data(held: Held, export: bytes, exported: int, worlds: int) -> dict[str, Any]:
+    world, content = held.world, b64encode(export).decode()
+    return {
+        "size": world.world_size,
+        "traced": len(world.ranks),
+        "sharedGpu": world.shares_a_gpu,
+        "problems": [clipped(title) for title in held.placed],
+        "ranks": [
+            {"rank": rank, "why": held.reasons[rank], "table": held.tables[rank].json}
+            for rank in sorted(held.tables)
+        ],
+        "timelines": _timelines(held, TIMELINES_BYTES // worlds),
+        "export": {
+            "name": held.export_name,
+            "problemsLeftOut": len(world.problems) - exported,
+            "base64": content if len(content) <= EXPORTS_BYTES // worlds else None,
+        },
+    }
+
+
+def _timelines(held: Held, most_bytes: int) -> list[msgspec.Raw]:
+    """Typical runs by the ranks' notability, then the runs to set side by side, while they fit."""
+    wanted: list[tuple[int, int, Array, dict[str, Any]]] = []
+    problem_of = {title: index for index, title in enumerate(held.placed)}
+    for rank, summary in held.summaries.items():
+        for problem in summary.info.problems[:MAX_PROBLEMS]:
+            if problem.title in problem_of:
+                events = summary.timeline[summary.timeline["run"] == problem.typical_run]
+                run = summary.runs[["total_us", "space_us", "overlap_us"]][problem.typical_run]
+                wanted.append((rank, problem_of[problem.title], events, {"typical": run.tolist()}))
+    for index, runs in enumerate(held.placed.values()):
+        for run in runs if len(runs) > 1 else ():
+            place = {"offsetNs": run.offset_ns, "aligned": run.aligned}
+            wanted.append((run.rank, index, run.events, place))
+
+    timelines: list[msgspec.Raw] = []
+    for rank, index, events, more in wanted:
+        own = {"rank": rank, "problem": index} | more
+        row = held.tables[rank].row_of_entry[events["entry"]]
+        first_events = partial(_events, own, events, row)
+        timeline = encoded(first_events(len(events)))
+        if len(timeline) > most_bytes:
+            if timelines:
+                break
+            timeline = fit(first_events, len(events), most_bytes)
+        timelines.append(timeline)
+        most_bytes -= len(timeline)
+    return timelines
+
+
+def _events(about: dict[str, Any], events: Array, row: Array, count: int) -> dict[str, Any]:
+    return about | {
+        "cut": count < len(events) or count == MAX_TIMELINE_EVENTS,
+        "row": row[:count].tolist(),
+        "stream": events["stream"][:count].tolist(),
+        "startStep": np.diff(events["start_ns"][:count], prepend=0).tolist(),
+        "ns": events["duration_ns"][:count].tolist(),
+    }

@@ -1,0 +1,125 @@
+"""The ranks side by side: where each one's time goes, by layer and by wait and transfer."""
+
+from collections.abc import Collection
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from tracefold.columns import Array, encode
+from tracefold.findings.finding import path_text
+from tracefold.merge.world import Problem, World
+from tracefold.report.page.budget import MAX_PROBLEMS, clipped, fit, unnumbered
+
+MAX_LAYERS = 16
+MAX_COLLECTIVES = 20
+_TIMES = ("compute_us", "transfer_us", "wait_us", "unmatched_us", "space_us", "total_us")
+_LEAST_RANK_BYTES = 50
+
+Layer = tuple[tuple[str, ...], bool]
+"""A path without its numbers, and whether these are its communication kernels."""
+
+
+def ranks_data(world: World, notable: Collection[int], most_bytes: int) -> list[msgspec.Raw]:
+    """An item per problem, with as many ranks as fit."""
+    problems = world.problems[:MAX_PROBLEMS]
+    return [_problem(problem, notable, most_bytes // len(problems)) for problem in problems]
+
+
+def _problem(problem: Problem, notable: Collection[int], most_bytes: int) -> msgspec.Raw:
+    times = problem.times
+    slow = [s.rank for s in sorted(problem.stragglers, key=lambda s: -s.excess_us)]
+    first = np.searchsorted(times["rank"], [r for r in notable if r in times["rank"]])
+    first = np.concatenate([first, np.searchsorted(times["rank"], slow)]).astype(np.int64)
+    layers, layer_us, median_us = _by_layer(problem) if len(times) > 1 else ([], None, None)
+
+    def build(amount: int) -> dict[str, Any]:
+        """`amount` counts ranks, but once few are left it cuts the layers and collectives too."""
+        spaced = np.linspace(0, len(times) - 1, min(amount, len(times))).round().astype(np.int64)
+        chosen = spaced if amount >= len(times) else _first_distinct([*first, *spaced], amount)
+        shown = times[chosen]
+        groups, group = np.unique(shown["group"], return_inverse=True)
+        data = {
+            "count": len(times),
+            "rank": shown["rank"].tolist(),
+            "stragglers": np.intersect1d(slow, shown["rank"]).astype(np.int64).tolist(),
+            "group": group.tolist(),
+            "times": {name: _tenths(shown[name]) for name in _TIMES},
+            "medians": {name: _median(times[name]) for name in _TIMES},
+            "collectives": _collectives(problem, min(amount - 1, MAX_COLLECTIVES)),
+            "collectivesInAll": len(problem.collectives),
+        }
+        if layer_us is None or median_us is None:
+            return data | {"layers": [], "layersInAll": 0}
+        return data | {
+            "layersInAll": len(layers),
+            "layers": [
+                {
+                    "name": clipped(path_text(layers[index][0])),
+                    "communicates": layers[index][1],
+                    "us": _tenths(layer_us[chosen, index]),
+                    "medians": _tenths(median_us[groups, index]),
+                }
+                for index in _leading(layer_us, median_us[times["group"]], amount - 1)
+            ],
+        }
+
+    most = max(min(len(times), most_bytes // _LEAST_RANK_BYTES), MAX_COLLECTIVES + 1)
+    return fit(build, most, most_bytes)
+
+
+def _first_distinct(indices: list[Any], count: int) -> Array:
+    return np.sort(list(dict.fromkeys(map(int, indices)))[:count])
+
+
+def _by_layer(problem: Problem) -> tuple[list[Layer], Array, Array]:
+    """The layers, their time by rank, and its median by group. NaN where a group lacks one."""
+    rows = [row for group in problem.groups for row in group.rows]
+    plain = {path: unnumbered(path) for path in {row.path for row in rows}}
+    layers, layer = encode((plain[row.path], row.family == "communication") for row in rows)
+    layer_us = np.full((len(problem.times), len(layers)), np.nan)
+    median_us = np.full((len(problem.groups), len(layers)), np.nan)
+    edges = np.cumsum([len(group.rows) for group in problem.groups])[:-1]
+    for number, (group, own) in enumerate(zip(problem.groups, np.split(layer, edges), strict=True)):
+        if len(own):
+            order = np.argsort(own, kind="stable")
+            present, starts = np.unique(own[order], return_index=True)
+            sums = np.add.reduceat(group.mean_us[:, order], starts, axis=1)
+            layer_us[np.ix_(np.searchsorted(problem.times["rank"], group.ranks), present)] = sums
+            median_us[number, present] = np.median(sums, axis=0)
+    return layers, layer_us, median_us
+
+
+def _leading(layer_us: Array, median_us: Array, most: int) -> list[int]:
+    """In the model's order: the layers in which some rank differs most, and the longest."""
+    excess_us = np.nan_to_num(np.abs(layer_us - median_us)).max(axis=0)
+    by_excess = np.argsort(-excess_us, kind="stable")
+    by_time = np.argsort(-np.nan_to_num(layer_us).max(axis=0), kind="stable")
+    in_turn = np.column_stack([by_excess, by_time]).ravel().tolist()
+    return sorted(list(dict.fromkeys(in_turn))[: min(most, MAX_LAYERS)])
+
+
+def _collectives(problem: Problem, most: int) -> list[dict[str, Any]]:
+    longest = sorted(problem.collectives, key=lambda each: -each.duration_us * each.launches)
+    return [
+        {
+            "path": clipped(path_text(each.row.path)),
+            "operation": each.operation,
+            "ranks": each.ranks,
+            "bytes": each.bytes,
+            "us": round(each.duration_us, 3),
+            "transferUs": each.transfer_us and round(each.transfer_us, 3),
+            "busGbps": each.bus_gbps and float(f"{each.bus_gbps:.3g}"),
+            "unmatched": each.unmatched,
+        }
+        for each in longest[:most]
+    ]
+
+
+def _tenths(times_us: Array) -> list[float]:
+    return [round(time_us, 1) for time_us in times_us.tolist()]
+
+
+def _median(times_us: Array) -> float | None:
+    known = times_us[~np.isnan(times_us)]
+    return round(float(np.median(known)), 1) if len(known) else None

@@ -1,0 +1,142 @@
+"""One rank's table, as the columns from which scripts/tree.js builds its tree."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from tracefold.columns import NONE, Array, encode, sum_by
+from tracefold.fold.summary import ROWS, KernelName, Summary
+from tracefold.report.page.budget import MAX_PROBLEMS, clipped, encoded, unnumbered
+from tracefold.report.tree import CLOSING_ROWS
+
+_LEAST_CELL_BYTES = 20
+_MAX_KERNEL_NAME = 4000
+_REST = KernelName("Many small rows together", "(smaller rows)", "other", True)
+
+
+@dataclass(frozen=True)
+class Table:
+    json: msgspec.Raw
+    row_of_entry: Array  # for each of the summary's rows, its row here
+
+
+def table_data(summary: Summary, most_bytes: int) -> Table:
+    """The whole table if it fits. Else rows are summed, so that every total stays right."""
+    cells = np.count_nonzero(summary.rows["problem"] < MAX_PROBLEMS)
+    if cells * _LEAST_CELL_BYTES <= most_bytes:
+        whole = encoded(_columns(summary, None))
+        if len(whole) <= most_bytes:
+            return Table(whole, summary.rows["row"])
+
+    paths, path = encode(map(unnumbered, summary.names.paths))
+    labels, label = encode(kernel.label for kernel in summary.names.kernels)
+    key = path[summary.rows["path"]] * len(labels) + label[summary.rows["kernel"]]
+    by_row = np.argsort(summary.rows["row"], kind="stable")
+    _, first, alike = np.unique(key[by_row], return_index=True, return_inverse=True)
+    group = np.empty_like(alike)
+    group[by_row] = np.argsort(np.argsort(first))[alike]
+    longest_first = np.argsort(-np.bincount(group, summary.rows["mean_us"]), kind="stable")
+    names = msgspec.structs.replace(
+        summary.names, paths=[*paths, ()], kernels=[*summary.names.kernels, _REST]
+    )
+
+    keep = min(len(first), most_bytes // _LEAST_CELL_BYTES)
+    while True:
+        kept = np.sort(longest_first[:keep])
+        row_of_group = np.full(len(first), keep)
+        row_of_group[kept] = np.arange(keep)
+        row = row_of_group[group]
+        rows = _summed(summary.rows, row)
+        rows["path"] = path[rows["path"]]
+        rest = rows["row"] == keep
+        rows["path"][rest], rows["kernel"][rest] = len(paths), len(names.kernels) - 1
+        note = _note(int(summary.rows["row"].max()) + 1, len(first) - keep)
+        result = encoded(_columns(replace(summary, names=names, rows=rows), note))
+        if len(result) <= most_bytes or not keep:
+            return Table(result, row)
+        keep = int(keep * min(0.75, most_bytes / len(result)))
+
+
+def _summed(rows: Array, row: Array) -> Array:
+    """A cell per problem and new row, named after the longest of its parts."""
+    longest_first = np.argsort(-rows["mean_us"], kind="stable")
+    rows, row = rows[longest_first], row[longest_first]
+    key = rows["problem"].astype(np.int64) * (row.max() + 1) + row
+    _, example, cell, parts = np.unique(
+        key, return_index=True, return_inverse=True, return_counts=True
+    )
+    summed = rows[example]
+    summed["row"] = row[example]
+    summed["shared_depth"] = np.iinfo(ROWS["shared_depth"]).max
+    summed["mean_us"] = np.bincount(cell, rows["mean_us"])
+    summed["calls"] = sum_by(cell, rows["calls"], len(summed))
+    summed["std_us"][parts > 1] = np.nan
+    np.maximum.at(summed["present"], cell, rows["present"])
+    return summed
+
+
+def _note(rows: int, lumped: int) -> str:
+    rest = f", and the {lumped:,} shortest sums share one row" if lumped else ""
+    return (
+        f"This rank's {rows:,} rows are too many for the page, so rows that differ only in their "
+        f"place or in a number are summed{rest}. The totals are whole; the CSV file has every row."
+    )
+
+
+def _columns(summary: Summary, note: str | None) -> dict[str, Any]:
+    rows, names = summary.rows[summary.rows["problem"] < MAX_PROBLEMS], summary.names
+    places, first, row = np.unique(rows["row"], return_index=True, return_inverse=True)
+    kernels, kernel = np.unique(rows["kernel"], return_inverse=True)
+    shapes, shape = np.unique(rows["shape"], return_inverse=True)
+    paths, path = np.unique(rows["path"][first], return_inverse=True)
+    ranges, range_of_path = _range_tree(names.paths[p] for p in paths.tolist())
+    problems = summary.info.problems[:MAX_PROBLEMS]
+    runs = np.bincount(summary.runs["problem"])
+    closing = {
+        name: np.bincount(summary.runs["problem"], summary.runs[column]) / runs
+        for name, column in CLOSING_ROWS.items()
+    }
+    notes = [note] if note else []
+    if left_out := len(summary.info.problems) - len(problems):
+        notes.append(f"{left_out:,} more problems are in the CSV file.")
+    return {
+        "notes": notes,
+        "problems": [{"title": clipped(p.title), "runs": p.runs_kept} for p in problems],
+        "closing": {name: us[:MAX_PROBLEMS].tolist() for name, us in closing.items()},
+        "ranges": ranges,
+        "kernels": [_kernel(names.kernels[k], short=bool(note)) for k in kernels.tolist()],
+        "shapes": [names.shapes[s] for s in shapes.tolist()],
+        "rows": {"id": places.tolist(), "range": range_of_path[path].tolist()},
+        "cellsPerProblem": np.bincount(rows["problem"], minlength=len(problems)).tolist(),
+        "cells": {
+            "rowStep": np.diff(row, prepend=0).tolist(),
+            # Whole nanoseconds over all kept runs give the page the very means of the CSV.
+            "ns": np.rint(rows["mean_us"] * 1000 * runs[rows["problem"]]).astype(int).tolist(),
+            "std": rows["std_us"].round(2).tolist(),
+            "kernel": kernel.tolist(),
+            "shape": shape.tolist(),
+            "shared": rows["shared_depth"].tolist(),
+            "present": rows["present"].tolist(),
+            "calls": rows["calls"].tolist(),
+        },
+    }
+
+
+def _kernel(kernel: KernelName, short: bool) -> tuple[str, str, str]:
+    name = clipped(kernel.name) if short else clipped(kernel.name, _MAX_KERNEL_NAME)
+    return clipped(kernel.label), kernel.family, name
+
+
+def _range_tree(paths: Iterable[tuple[str, ...]]) -> tuple[list[tuple[int, str]], Array]:
+    """Each range as (parent, name), and each path's innermost range."""
+    ranges: dict[tuple[int, str], int] = {}
+    innermost = []
+    for path in paths:
+        parent = NONE
+        for name in path:
+            parent = ranges.setdefault((parent, name), len(ranges))
+        innermost.append(parent)
+    return [(parent, clipped(name)) for parent, name in ranges], np.array(innermost, np.int64)

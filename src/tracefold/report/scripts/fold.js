@@ -1,0 +1,142 @@
+// Folds repeats in a tree of range instances. A folded node holds the rows of all of its repeats, so
+// every subtotal still adds up.
+//
+// Besides a plain node's fields, it has `members`, the plain nodes that it sums. If it stands for
+// several siblings, they are its `repeats`; if those are unlike, its children are their `kinds`.
+
+const MAX_KINDS = 6;
+const MAX_PERIOD = 256;
+// Fewer kernels in a row, such as the products for q, k and v, are easier to read unfolded.
+const MIN_KERNEL_REPEATS = 3;
+const MIN_FOLDED_KERNELS = 8;
+
+const signatures = new Map();
+
+function interned(parts) {
+  const text = JSON.stringify(parts);
+  if (!signatures.has(text)) signatures.set(text, signatures.size);
+  return signatures.get(text);
+}
+
+const plainName = (node) => (node.children ? `range ${unnumbered(node.name)}` : `kernel ${node.name}`);
+const exactShape = (node) => (node.exact ??= interned([plainName(node), node.children?.map(exactShape)]));
+const rangesShape = (node) =>
+  (node.loose ??= interned([plainName(node), distinct(node.children.filter((c) => c.children).map(rangesShape))]));
+
+function foldedChildren(node) {
+  return (node.folded ??= node.kinds ?? foldPeriods(foldLayers(node.children)));
+}
+
+/** Neighbouring ranges of one name, numbers aside: `DecoderLayer`, or `layers.0` to `layers.59`. */
+function foldLayers(nodes) {
+  const stretches = [];
+  for (const node of nodes) {
+    const last = stretches.at(-1);
+    if (node.children && last && plainName(last[0]) === plainName(node)) last.push(node);
+    else stretches.push([node]);
+  }
+  return stretches.flatMap((stretch) => {
+    const kinds = stretch.length > 1 && kindsOf(stretch);
+    if (!kinds) return stretch;
+    const folded = { ...merged(stretch), repeats: stretch };
+    if (kinds.length > 1) folded.kinds = named(kinds.map((kind) => ({ ...merged(kind), repeats: kind, among: stretch })));
+    return [folded];
+  });
+}
+
+/** Told apart by their kernels if that leaves few kinds, else by their ranges. Null: do not fold. */
+function kindsOf(layers) {
+  if (layers.length === 2) {
+    const [a, b] = layers;
+    return exactShape(a) === exactShape(b) && a.rows.length > 2 ? [layers] : null;
+  }
+  for (const shape of [exactShape, rangesShape]) {
+    const kinds = [...Map.groupBy(layers, shape).values()];
+    if (kinds.length <= Math.min(MAX_KINDS, Math.ceil(layers.length / 2))) return kinds;
+  }
+  return layers.length > MAX_KINDS ? [layers] : null;
+}
+
+/** Name each kind after the parts that set it apart. */
+function named(kinds) {
+  const parts = kinds.map((kind) => new Set(kind.children.map(plainName)));
+  const own = kinds.map((kind) => {
+    const rare = kind.children.filter((child) => !parts.every((names) => names.has(plainName(child))));
+    const ranges = rare.filter((child) => child.children);
+    return distinct((ranges.length ? ranges : rare).map((child) => child.name)).slice(0, 2).join(", ");
+  });
+  kinds.forEach((kind, i) => {
+    const isUnique = own.indexOf(own[i]) === own.lastIndexOf(own[i]);
+    kind.remark = own[i] && isUnique ? `with ${own[i]}` : `kind ${i + 1}`;
+  });
+  return kinds;
+}
+
+/** Sequences that repeat with no range around them: Attention, add, MLP, add, and again. */
+function foldPeriods(nodes) {
+  const shapes = nodes.map((node) => (node.repeats ? interned(node.repeats.map(exactShape)) : exactShape(node)));
+  const best = nodes.map(() => ({ period: 1, count: 1 }));
+  for (let period = 1; period <= Math.min(MAX_PERIOD, nodes.length / 2); period++) {
+    for (let i = nodes.length - period - 1, alike = 0; i >= 0; i--) {
+      alike = shapes[i] === shapes[i + period] ? alike + 1 : 0;
+      const count = 1 + Math.floor(alike / period);
+      if (count > 1 && count * period > best[i].count * best[i].period) best[i] = { period, count };
+    }
+  }
+  const result = [];
+  for (let i = 0; i < nodes.length; ) {
+    const { period, count } = best[i];
+    const hasRanges = period > 1 && nodes.slice(i, i + period).some((node) => node.children);
+    const isLong = count >= MIN_KERNEL_REPEATS && count * period >= MIN_FOLDED_KERNELS;
+    if (!hasRanges && !isLong) {
+      result.push(nodes[i++]);
+      continue;
+    }
+    const repeats = Array.from({ length: count }, (_, n) => block(nodes.slice(i + n * period, i + (n + 1) * period)));
+    result.push({ ...merged(repeats), repeats });
+    i += count * period;
+  }
+  return result;
+}
+
+function block(nodes) {
+  if (nodes.length === 1) return nodes[0];
+  const children = nodes.flatMap((node) => node.repeats ?? node);
+  const ranges = children.filter((node) => node.children);
+  const names = distinct(ranges.map((node) => unnumbered(node.name)));
+  const name = ranges.length
+    ? names.slice(0, 3).join(" + ") + (names.length > 3 ? " + …" : "")
+    : `${children.length} kernels from ${children[0].name}`;
+  return { name, isBlock: true, depth: nodes[0].depth - 1, rows: children.flatMap((node) => node.rows), children };
+}
+
+/** One node for several of a name. Their children pair up by name and by turn. */
+function merged(nodes) {
+  const { depth, isBlock } = nodes[0];
+  const members = nodes.flatMap((node) => node.members ?? node);
+  const result = { name: commonName(nodes), depth, isBlock, members, rows: nodes.flatMap((node) => node.rows) };
+  if (!nodes[0].children) return result;
+  const places = new Map();
+  const head = { next: null };
+  for (const node of nodes) {
+    const turns = new Map();
+    let previous = head;
+    for (const child of node.children) {
+      const name = plainName(child);
+      turns.set(name, (turns.get(name) ?? 0) + 1);
+      const key = `${turns.get(name)} ${name}`;
+      if (!places.has(key)) places.set(key, (previous.next = { nodes: [], next: previous.next }));
+      previous = places.get(key);
+      previous.nodes.push(child);
+    }
+  }
+  result.children = [];
+  for (let place = head.next; place; place = place.next) result.children.push(merged(place.nodes));
+  return result;
+}
+
+/** A star for each number in which the names differ. */
+function commonName(nodes) {
+  const names = distinct(nodes.map((node) => node.name)).map((name) => name.split(/(\d+|\*)/));
+  return names[0].map((part, i) => (names.every((other) => other[i] === part) ? part : "*")).join("");
+}

@@ -1,0 +1,54 @@
+// The page of an experiment: one view at a time, each drawn when it is opened.
+
+const showTable = tablePanel(byId("table"));
+
+// For each view, what it depends on, and how it is drawn.
+const VIEWS = new Map([
+  ["summary", [[], (_, place) => showLargest(place)]],
+  ["table", [["world", "rank"], (_, { world, held }) => showTable(tableOf(held.table), rankName(world, held.rank))]],
+  ["timeline", [["world", "rank", "problem"], showTimeline]],
+  ["ranks", [["world", "problem"], showRanks]],
+  ["scaling", [[], showScaling]],
+  ["roofline", [DATA.roofline ? ["world", "problem"] : [], showRoofline]],
+  ["compare", [[], () => {}]],
+  ["details", [[], () => {}]],
+]);
+
+function showView() {
+  const view = VIEWS.has(state.view) ? state.view : "summary";
+  const [parts, show] = VIEWS.get(view);
+  document.documentElement.dataset.theme = state.theme ?? "";
+  for (const name of VIEWS.keys()) byId(name).hidden = name !== view;
+  for (const tab of document.querySelectorAll("nav a")) {
+    tab.href = linkTo({ ...state, view: tab.dataset.view });
+    tab.ariaCurrent = tab.dataset.view === view ? "page" : null;
+  }
+  const place = currentPlace();
+  showPlace(place, parts);
+  show(byId(view), place);
+}
+
+// A link names a whole view, so the search and the folds of the last one must not hide its target.
+addEventListener("click", (event) => {
+  const href = event.target.closest?.("a")?.getAttribute("href");
+  if (!href?.startsWith("#") || hasModifier(event) || event.shiftKey) return;
+  event.preventDefault();
+  const { theme, unit } = state;
+  state = {};
+  go({ theme, unit, ...readState(href) }, true);
+  scrollTo(0, 0);
+});
+
+addEventListener("keydown", (event) => {
+  const view = [...VIEWS.keys()][Number(event.key) - 1];
+  if (view && !isTyping(event) && !hasModifier(event)) go({ view }, true);
+});
+
+byId("theme").onclick = () => {
+  const isDark = state.theme ? state.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
+  go({ theme: isDark ? "light" : "dark" });
+};
+
+addEventListener("beforeprint", () => document.querySelectorAll("details").forEach((each) => (each.open = true)));
+
+start(showView);

@@ -1,0 +1,66 @@
+// The world size, rank and problem that the views share, and the selectors for them.
+
+/** What the state names, or the default for anything that it does not or that is not here. */
+function currentPlace() {
+  const { worlds } = DATA;
+  const world =
+    worlds.find(({ size }) => String(size) === state.world) ?? worlds.findLast((w) => !w.sharedGpu) ?? worlds.at(-1);
+  const held = world.ranks.find(({ rank }) => String(rank) === state.rank) ?? world.ranks[0];
+  const named = world.problems.findIndex((title) => withoutWorldSize(title) === withoutWorldSize(state.problem));
+  const exact = world.problems.indexOf(state.problem);
+  const totals = world.across.map(({ medians }) => medians.compute_us);
+  const problem = [exact, named, totals.indexOf(most(totals))].find((index) => index >= 0);
+  return { world, held, problem, title: world.problems[problem] };
+}
+
+const withoutWorldSize = (title) => title?.replace(/ NP\d+\b/, "");
+const rankName = (world, rank) => `report_np${world.size}_rank${rank}`;
+
+/** To the rank's table: on this page if it is held here, else on its own. */
+function rankLink(world, rank, problem) {
+  const href = world.ranks.some((held) => held.rank === rank)
+    ? linkTo({ view: "table", world: world.size, rank, problem })
+    : `${rankName(world, rank)}.html`;
+  return el("a", { href }, `rank ${rank}`);
+}
+
+function selector(label, key, options, chosen) {
+  const onchange = (event) => go({ [key]: event.target.value, row: null, ...(key === "world" && { rank: null }) }, true);
+  const items = options.map(([value, text]) => el("option", { value, selected: value === chosen ? "" : null }, text));
+  return el("label", label, el("select", { id: `choose-${key}`, onchange, disabled: options.length > 1 ? null : "" }, items));
+}
+
+function otherRank(world) {
+  const input = el("input", { type: "number", min: 0, max: world.size - 1, required: "", id: "other-rank" });
+  const onsubmit = (event) => {
+    event.preventDefault();
+    location.href = rankLink(world, input.valueAsNumber).href;
+  };
+  return el("form.screen", { onsubmit }, el("label", "Any rank", input), el("button", "Open"));
+}
+
+/** `parts` says which of world, rank and problem the view depends on. */
+function showPlace({ world, held, title }, parts) {
+  const focused = document.activeElement.id;
+  const isPartial = parts.includes("rank") && world.ranks.length < world.traced;
+  const ranks = world.ranks.map(({ rank, why }) => [rank, why ? `${rank} (${why})` : rank]);
+  const wanted = Number(state.rank);
+  const isElsewhere = parts.includes("rank") && Number.isInteger(wanted) && wanted !== held.rank;
+  byId("place").hidden = !parts.length;
+  fill(
+    byId("place"),
+    el(
+      "div.toolbar",
+      parts.includes("world") && selector("World size", "world", DATA.worlds.map(({ size }) => [size, size]), world.size),
+      parts.includes("rank") && selector("Rank", "rank", ranks, held.rank),
+      parts.includes("problem") && selector("Problem", "problem", world.problems.map((text) => [text, text]), title),
+      isPartial && otherRank(world),
+      isPartial && el("span.muted", `This page holds ${world.ranks.length} notable ranks of ${grouped(world.traced)}.`),
+      parts.includes("world") && world.sharedGpu &&
+        el("span", el("span.badge.warning", "ranks shared one GPU"), el("span.muted", " These times say nothing about a cluster.")),
+    ),
+    isElsewhere &&
+      notice(`This shows rank ${held.rank}. `, isPartial ? ["See the page of ", rankLink(world, wanted), "."] : `Rank ${wanted} is not in the report.`),
+  );
+  if (focused.startsWith("choose-")) byId(focused)?.focus();
+}

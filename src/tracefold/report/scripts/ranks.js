@@ -1,0 +1,162 @@
+// The ranks of one problem side by side: wait against transfer, the heat map and the collectives.
+
+const MAX_LISTED_RANKS = 16;
+const PARTS = [
+  ["compute_us", "compute", "#3b7dd8", "kernels that do not communicate"],
+  ["transfer_us", "transfer", "#2fa37c", "each collective's shortest duration over the ranks"],
+  ["wait_us", "wait", "#e8833a", "the rest of the collectives"],
+  ["unmatched_us", "unmatched", "#8f6bd1", "communication that cannot be split"],
+  ["space_us", "idle", "#b4bac4", "gaps between kernels"],
+];
+// A cell takes the full colour at this excess over its group's median. Layers far shorter than the
+// rank's compute are judged against a share of that instead, since their noise does not matter.
+const FULL_EXCESS = 0.5;
+const SMALL_LAYER = 0.05;
+
+function showRanks(container, { world, problem, title }) {
+  const data = world.across[problem];
+  if (data.count < 2) {
+    const how = "Only one rank is traced here. Give tracefold the traces of several ranks to compare them.";
+    return fill(container, card("Ranks", el("p", how)), data.collectives.length > 0 && collectivesCard(data));
+  }
+  const all = data.rank.map((_, i) => i);
+  const notable = new Set([...world.ranks.map(({ rank }) => rank), ...data.stragglers.slice(0, MAX_LISTED_RANKS)]);
+  const isMany = all.length > MAX_LISTED_RANKS;
+  const listed = isMany ? all.filter((i) => notable.has(data.rank[i])) : all;
+  const heading = (i) => [
+    rankLink(world, data.rank[i], title),
+    data.stragglers.includes(data.rank[i]) && [" ", el("span.badge.warning", "straggler")],
+  ];
+  fill(
+    container,
+    all.length < data.count &&
+      notice(`Shown: ${grouped(all.length)} of ${grouped(data.count)} ranks, the notable ones and an even sample. Medians are over all; ranks.csv has each.`),
+    card(
+      "Compute, transfer and wait",
+      legend(PARTS.filter(([key]) => data.times[key].some(Boolean)).map(([, name, colour, help]) => [colour, `${name}: ${help}`])),
+      isMany && splitChart(data),
+      splitTable(data, listed, heading),
+      hint("µs per run. A straggler waits least, since the others wait for it. Concurrent kernels can add up to more than Total."),
+    ),
+    card(
+      "Rank by layer",
+      legend([[heat(1), "longer than the median rank"], [heat(-1), "shorter"]]),
+      isMany && data.layers.length > 0 && heatChart(data),
+      heatTable(data, listed, heading),
+      hint(
+        "µs per run in the kernels directly under each range, repeats together. Ranks that do different work are compared within their group.",
+        data.layersInAll > data.layers.length && ` These are the ${data.layers.length} of ${grouped(data.layersInAll)} layers that are longest or differ most; rank_rows.csv has every row.`,
+      ),
+    ),
+    collectivesCard(data),
+  );
+}
+
+function splitTable(data, listed, heading) {
+  const parts = PARTS.filter(([key]) => key !== "unmatched_us" || data.times[key].some(Boolean));
+  const longest = most(listed.map((i) => sum(parts.map(([key]) => data.times[key][i]))));
+  const piece = (us, name, colour) => el("span", { title: `${name}: ${duration(us)}`, style: `--colour: ${colour}; width: ${(100 * us) / longest}%` });
+  const rows = listed.map((i) => [
+    heading(i),
+    el("div.stack", parts.map(([key, name, colour]) => piece(data.times[key][i], name, colour))),
+    ...[...parts.map(([key]) => key), "total_us"].map((key) => micros(data.times[key][i])),
+  ]);
+  rows.push([`median of ${grouped(data.count)}`, "", ...[...parts.map(([key]) => key), "total_us"].map((key) => micros(data.medians[key]))]);
+  const table = plainTable(["<Rank", "<", ...parts.map(([, name]) => name), "Total"], rows);
+  table.classList.add("split");
+  return table;
+}
+
+/** Sampled ranks are drawn side by side, so the axis counts columns and is labelled with ranks. */
+function rankAxis(plot, data) {
+  const step = 2 ** Math.ceil(Math.log2(data.rank.length / 12));
+  const columns = data.rank.map((_, i) => i).filter((i) => i % step === 0);
+  ticksAt(plot.xaxes[0], columns, columns.map((i) => String(data.rank[i])));
+  plot.xgrids[0].visible = false;
+}
+
+function stragglerMarks(plot, data, y) {
+  const shape = { x: (rank) => data.rank.indexOf(rank), y, marker: "inverted_triangle", size: 11, fill_color: ALERT, line_color: null };
+  marks(plot, "scatter", data.stragglers, shape, (rank) => [`rank ${rank}`, "a straggler"]);
+}
+
+function splitChart(data) {
+  const pieces = data.rank.flatMap((rank, i) => {
+    const tops = running(PARTS.map(([key]) => data.times[key][i] ?? 0));
+    return PARTS.map(([, , colour], n) => ({ i, colour, bottom: tops[n - 1] ?? 0, top: tops[n] })).filter((p) => p.top > p.bottom);
+  });
+  const highest = most(pieces.map((piece) => piece.top));
+  const options = { height: 280, x_range: [-0.5, data.rank.length - 0.5], y_range: [0, highest * 1.1], x_axis_label: "rank", y_axis_label: "µs per run", tools: "xbox_zoom,xpan,reset,save" };
+  return chart("Compute, transfer and wait of every rank", options, (plot) => {
+    rankAxis(plot, data);
+    plainNumbers(plot.yaxes[0]);
+    const shape = { left: (p) => p.i - 0.5, right: (p) => p.i + 0.5, top: (p) => p.top, bottom: (p) => p.bottom, fill_color: (p) => p.colour, line_color: (p) => p.colour };
+    marks(plot, "quad", pieces, shape, ({ i }) => [`rank ${data.rank[i]}`, ...PARTS.map(([key, name]) => data.times[key][i] && `${name}: ${duration(data.times[key][i])}`)]);
+    stragglerMarks(plot, data, highest * 1.05);
+  });
+}
+
+const heat = (level) => `rgba(${level > 0 ? "232, 96, 52" : "59, 125, 216"}, ${(0.75 * Math.abs(level)).toFixed(2)})`;
+const layerName = (layer) => (layer.name || "(no range)") + (layer.communicates ? ", communication" : "");
+
+function heatCell(data, layer, i) {
+  const [us, medianUs] = [layer.us[i], layer.medians[data.group[i]]];
+  if (us === null) return { level: 0, text: "not launched" };
+  const excess = (us - medianUs) / (Math.max(medianUs, SMALL_LAYER * data.medians.compute_us) || 1);
+  const text = `${duration(us)}, against a median of ${duration(medianUs)}`;
+  return { level: Math.max(-1, Math.min(1, excess / FULL_EXCESS)), text };
+}
+
+function heatTable(data, listed, heading) {
+  const cell = (layer, i) => {
+    const { level, text } = heatCell(data, layer, i);
+    return el("td", { title: text, style: `background: ${heat(level)}` }, micros(layer.us[i]));
+  };
+  const number = (n) => data.rank.length > MAX_LISTED_RANKS && el("span.muted", `${n + 1}. `);
+  const rows = data.layers.map((layer, n) => el("tr", el("th", number(n), layerName(layer)), listed.map((i) => cell(layer, i))));
+  const head = el("tr", el("th", "Layer"), listed.map((i) => el("th", heading(i))));
+  return el("div.scroll", el("table.heat", el("thead", head), el("tbody", rows)));
+}
+
+function heatChart(data) {
+  const cells = data.layers.flatMap((layer, n) => data.rank.map((_, i) => ({ layer, n, i, ...heatCell(data, layer, i) })));
+  const options = { height: 110 + 16 * data.layers.length, x_range: [-0.5, data.rank.length - 0.5], y_range: [0.5 - data.layers.length, 1.5], x_axis_label: "rank", y_axis_label: "layer, as below", tools: "xbox_zoom,xpan,reset,save" };
+  return chart("Heat map of every rank by layer", options, (plot) => {
+    rankAxis(plot, data);
+    ticksAt(plot.yaxes[0], data.layers.map((_, n) => -n), data.layers.map((_, n) => String(n + 1)));
+    plot.ygrids[0].visible = false;
+    // The outline keeps one hot rank of a thousand from being thinner than a pixel.
+    cells.sort((a, b) => Math.abs(a.level) - Math.abs(b.level));
+    const shape = {
+      left: (c) => c.i - 0.5,
+      right: (c) => c.i + 0.5,
+      top: (c) => 0.45 - c.n,
+      bottom: (c) => -0.45 - c.n,
+      fill_color: (c) => (c.layer.us[c.i] === null ? null : Math.abs(c.level) < 0.1 ? "rgba(120, 130, 143, 0.12)" : heat(c.level)),
+      line_color: (c) => (Math.abs(c.level) > 0.5 ? heat(c.level) : null),
+      line_width: 2,
+    };
+    marks(plot, "quad", cells, shape, (c) => [`rank ${data.rank[c.i]}`, layerName(c.layer), c.text]);
+    stragglerMarks(plot, data, 1);
+  });
+}
+
+function collectivesCard({ collectives, collectivesInAll }) {
+  const rows = collectives.map((each) => [
+    each.path || "(no range)",
+    each.operation,
+    each.ranks,
+    each.bytes && grouped(each.bytes),
+    micros(each.us),
+    micros(each.transferUs),
+    micros(each.transferUs === null ? null : each.us - each.transferUs),
+    figures(each.busGbps),
+    each.unmatched ? `not split: ${each.unmatched}` : "",
+  ]);
+  return card(
+    "Collectives",
+    rows.length > 0 && plainTable(["<Under", "<Operation", "Ranks", "Bytes", "µs per launch", "transfer", "wait", "Bus GB/s", "<"], rows),
+    collectivesInAll === 0 && el("p", "These ranks launch no communication kernel."),
+    collectivesInAll > rows.length && hint(`collectives.csv has ${grouped(collectivesInAll - rows.length)} more, which are shorter.`),
+  );
+}

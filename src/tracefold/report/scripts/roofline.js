@@ -1,0 +1,100 @@
+// The layers of one problem under the GPU's roof.
+
+const MAX_ROOFLINE_ROWS = 40;
+const NUMBERED_POINTS = 12;
+const BOUNDS = { compute: "#3b7dd8", memory: "#e8833a" };
+
+function showRoofline(container, { world, title }) {
+  if (!DATA.roofline) {
+    const how = [
+      "These traces do not say how much work each layer does. To get a roofline, run the model under ",
+      el("code", "torch.autograd.profiler.emit_nvtx(record_shapes=True)"),
+      " or with tracefold's helper; docs/rooflines.md shows both.",
+    ];
+    return fill(container, card("Roofline", el("p", how)));
+  }
+  const { roofs, leftOut } = DATA.roofline;
+  const points = DATA.roofline.points
+    .filter((point) => point.world_size === world.size && point.problem === title)
+    .sort((a, b) => (b.saving_us ?? 0) - (a.saving_us ?? 0))
+    .map((point, i) => ({ ...point, number: i + 1 }));
+  const placed = points.filter((point) => point.tflops > 0 && point.intensity > 0);
+  const rows = points.slice(0, MAX_ROOFLINE_ROWS).map((point) => [
+    [el("span.muted", `${point.number}. `), el("span", { title: point.path }, point.label)],
+    point.operation,
+    micros(point.time_us),
+    figures(point.tflops),
+    figures(point.tbps),
+    point.bound,
+    point.above_roof ? el("span.warning", percent(point.efficiency)) : percent(point.efficiency),
+    micros(point.saving_us),
+    el("span.muted", point.note),
+  ]);
+  const roofColour = (n) => (roofs.length > 1 ? SERIES[(n + 2) % SERIES.length] : INK);
+  fill(
+    container,
+    card(
+      "Roofline",
+      placed.length
+        ? [
+            legend([
+              ...roofs.map((roof, n) => [roofColour(n), roofText(roof)]),
+              ...Object.entries(BOUNDS).map(([bound, colour]) => [colour, `${bound}-bound`]),
+              ...(placed.some((point) => point.above_roof) ? [[ALERT, "above the roof: it does less than was counted"]] : []),
+            ]),
+            rooflineChart(placed, roofs, roofColour),
+            hint("A point's area grows with its time. Hover for its figures; the numbers are those of the table."),
+          ]
+        : el("p", "No layer of this problem has both a known work and a known traffic."),
+    ),
+    card(
+      "What reaching the roof would save",
+      plainTable(["<Layer", "<Operation", "µs per run", "TFLOP/s", "TB/s", "<Bound", "Of the roof", "Saving, µs", "<Note"], rows),
+      (leftOut > 0 || points.length > rows.length) && hint("Smaller layers are left out; roofline.csv has all."),
+    ),
+  );
+}
+
+function roofText({ gpu, dtypes, tflops, tbps }) {
+  const peaks = [tflops && `${grouped(tflops.value.toFixed(0))} TFLOP/s ${dtypes.join(", ")}`, tbps && `${figures(tbps.value)} TB/s`];
+  return `${gpu ?? "roof"}: ${peaks.filter(Boolean).join(", ")} (${distinct([tflops?.origin, tbps?.origin].filter(Boolean)).join(", ")})`;
+}
+
+function rooflineChart(points, roofs, roofColour) {
+  const ridges = roofs.filter((roof) => roof.tflops && roof.tbps).map((roof) => roof.tflops.value / roof.tbps.value);
+  const xs = [...points.map((point) => point.intensity), ...ridges];
+  const ys = [...points.map((point) => point.tflops), ...roofs.flatMap((roof) => roof.tflops?.value ?? [])];
+  const [left, right] = [least(xs) / 2, most(xs) * 3];
+  const options = {
+    height: 420,
+    x_axis_type: "log",
+    y_axis_type: "log",
+    x_range: [left, right],
+    y_range: [least(ys) / 2, most(ys) * 2],
+    x_axis_label: "FLOP per byte",
+    y_axis_label: "TFLOP/s",
+  };
+  return chart("Roofline; the table below has its points", options, (plot) => {
+    [plot.xaxes[0], plot.yaxes[0]].forEach(plainNumbers);
+    roofs.forEach((roof, n) => {
+      const [peak, slope] = [roof.tflops?.value ?? Infinity, roof.tbps?.value ?? Infinity];
+      const corners = roof.tflops && roof.tbps ? [left, peak / slope, right] : [left, right];
+      const shape = { x: (x) => x, y: (x) => Math.min(peak, slope * x), line_color: roofColour(n), line_width: 2 };
+      marks(plot, "line", corners, { ...shape, line_dash: roof.judges ? "solid" : "dashed" });
+    });
+    const longest = most(points.map((point) => point.time_us));
+    const size = (point) => 7 + 21 * Math.sqrt(point.time_us / longest);
+    const place = { x: (point) => point.intensity, y: (point) => point.tflops };
+    const colour = (point) => (point.above_roof ? ALERT : (BOUNDS[point.bound] ?? INK));
+    marks(plot, "scatter", points, { ...place, size, fill_color: colour, fill_alpha: 0.65, line_color: colour }, (point) => [
+      point.label,
+      point.path !== point.label && point.path,
+      [point.operation, point.dtype].filter(Boolean).join(", "),
+      `${duration(point.time_us)} per run: ${figures(point.tflops)} TFLOP/s, ${figures(point.tbps)} TB/s`,
+      point.bound && `${percent(point.efficiency)} of the roof, ${point.bound}-bound`,
+    ]);
+    const numbered = points.filter((point) => point.number <= NUMBERED_POINTS);
+    const text = { text: (point) => String(point.number), y_offset: (point) => size(point) / 2 + 2 };
+    marks(plot, "text", numbered, { ...place, ...text, text_align: "center", text_baseline: "top", text_color: INK, text_font_size: "12px" });
+  });
+}

@@ -1,0 +1,58 @@
+// Which cells a search matches, which rows a finding points at, and the matches as CSV.
+
+/** Terms are split at commas, and each matches as `--query` does, but for letter case. */
+function parseSearch(text = "") {
+  const terms = distinct(text.split(",").map((term) => term.trim())).filter(Boolean);
+  const tests = terms.map((term) => ({ term, matches: termTest(term) }));
+  return { tests, matches: (cell) => !tests.length || tests.some((test) => test.matches(cell)) };
+}
+
+function termTest(term) {
+  const [, field, wanted] = term.match(/^(?:(family|name):(?!:)\s*)?(.*)$/s);
+  const hasCapitals = wanted !== wanted.toLowerCase();
+  const holds = (text) => (hasCapitals ? text : text.toLowerCase()).includes(wanted);
+  if (field === "family") return (cell) => cell.kernel.family.startsWith(wanted.toLowerCase());
+  if (field === "name") return (cell) => holds(cell.kernel.name);
+  return ({ row }) => holds((row.dotted ??= [...row.path, row.label].join(".")));
+}
+
+/** From the JSON of [path, label or null]: its rows, and the depth of the nodes to mark. */
+function parseFocus(table, text) {
+  let path, label;
+  try {
+    [path, label] = JSON.parse(text);
+    path = path.map(String);
+  } catch {
+    return null;
+  }
+  const same = (a, b = "") => a === b || a === unnumbered(b) || unnumbered(a) === b;
+  const isUnder = (row) => path.every((name, depth) => same(name, row.path[depth]));
+  const isIt = (row) => label == null || (row.label === label && row.path.length === path.length);
+  const rows = new Set(table.rows.filter((row) => isUnder(row) && isIt(row)));
+  return { rows, depth: path.length + (label != null), text: [...path, label ?? []].flat().join(" / ") };
+}
+
+/** The format of report_np*_rank*.csv, whose very content this is without a search and in µs. */
+function tableCsv(table, search, inUnit) {
+  const field = (text) => {
+    const safe = /^ *[=+\-@\t\r]/.test(text) ? `'${text}` : text;
+    return /[",\r\n]/.test(safe) ? `"${safe.replaceAll('"', '""')}"` : safe;
+  };
+  const lines = [["", ...table.problems.map((problem) => field(problem.title))]];
+  const add = (depth, name, times) =>
+    lines.push([
+      field("|--".repeat(depth) + name),
+      ...table.problems.map((_, problem) => (times ? tenths(inUnit(times[problem] ?? 0, problem) ?? 0) : "")),
+    ]);
+  let above = [];
+  for (const row of table.rows.filter((each) => each.cells.some(search.matches))) {
+    let depth = 0;
+    while (depth < row.path.length && row.path[depth] === above[depth]) depth++;
+    for (; depth < row.path.length; depth++) add(depth, row.path[depth], null);
+    add(depth, row.label, timesOf(table, [row], search.matches));
+    above = row.path;
+  }
+  if (search.tests.length) add(0, "Matches", timesOf(table, table.rows, search.matches));
+  else for (const [name, times] of Object.entries(table.closing)) add(0, name, times);
+  return lines.map((line) => `${line.join(",")}\n`).join("");
+}

@@ -1,0 +1,238 @@
+// The aligned table: its controls, the lines that are open, and the keys that move through them.
+
+// Levels open by default for as long as the table stays within about two screens.
+const COMFORTABLE_LINES = 70;
+const CELLS_AT_ONCE = 12_000;
+const CLOSING_HELP = {
+  Overlap: "time that concurrent kernels count more than once",
+  Space: "gaps in which the GPU runs nothing",
+  Total: "from a run's first start to its last end",
+};
+
+/** Returns show(table, name), which draws that table as the state asks. */
+function tablePanel(container) {
+  let table, name, search, lastFocus, lines = [], batches = 1;
+  const inUnit = (us, problem) => (state.unit !== "percent" ? us : (100 * us) / table.closing.Total[problem] || 0);
+  const csv = () => tableCsv(table, search, inUnit);
+  const button = (text, onclick, title) => el("button", { type: "button", onclick, title }, text);
+
+  const input = el("input", {
+    type: "search",
+    placeholder: "Search and sum: Attention, family:gemm, name:nvjet",
+    "aria-label": "Search and sum",
+    oninput: () => go({ q: input.value, flip: null, focus: null }),
+  });
+  const units = [button("µs", () => go({ unit: null })), button("%", () => go({ unit: "percent" }), "Percent of Total")];
+  const folds = button("Fold repeats", () => go({ fold: state.fold ? null : "off", flip: null, each: null }));
+  const status = el("span.muted", { role: "status" });
+  const notes = el("div");
+  const grid = el("table.tree", { role: "treegrid", "aria-label": "Time per run", onkeydown: onKey });
+  const frame = el("div.scroll.frame", grid);
+  fill(
+    container,
+    el(
+      "div.toolbar.screen",
+      input,
+      el("span.joined", { role: "group", "aria-label": "Unit" }, units),
+      folds,
+      el(
+        "span.joined",
+        button("Expand all", () => go({ open: "all", flip: null })),
+        button("Collapse all", () => go({ open: "none", flip: null })),
+      ),
+      el(
+        "span.joined",
+        button("Copy CSV", copy, "Every matching row, unfolded"),
+        button("Download CSV", () => download(`${name}.csv`, csv(), "text/csv"), "Every matching row, unfolded"),
+      ),
+      status,
+    ),
+    notes,
+    frame,
+    hint(
+      "A range shows the sum of its rows, and a folded one the sum of all its repeats. A dash means not launched. ",
+      el("span.screen", "Click a time for names, launch shapes and spread. Keys: / search, arrows move, Enter details, E each repeat."),
+    ),
+  );
+  addEventListener("keydown", (event) => {
+    if (event.key !== "/" || container.hidden || isTyping(event) || hasModifier(event)) return;
+    event.preventDefault();
+    input.focus();
+  });
+
+  // The clipboard API is missing on pages served by plain http, as from a login node.
+  function copy() {
+    const put = (event) => {
+      event.clipboardData.setData("text/plain", csv());
+      event.preventDefault();
+    };
+    document.addEventListener("copy", put, { once: true });
+    status.textContent = document.execCommand("copy") ? "Copied." : "The browser refused; download it instead.";
+    document.removeEventListener("copy", put);
+  }
+
+  function onKey(event) {
+    const index = lines.findIndex((line) => line.element === event.target);
+    if (index < 0 || hasModifier(event)) return;
+    const line = lines[index];
+    const move = (other) => other?.element?.focus();
+    const action = {
+      ArrowDown: () => move(lines[index + 1]),
+      ArrowUp: () => move(lines[index - 1]),
+      Home: () => move(lines[0]),
+      End: () => move(lines.findLast((each) => each.element)),
+      ArrowRight: () => line.node.children && (line.isOpen ? move(lines[index + 1]) : flip(line)),
+      ArrowLeft: () => (line.isOpen ? flip(line) : move(line.parent)),
+      " ": () => (line.node.children ? flip(line) : select(line)),
+      Enter: () => select(line),
+      Escape: () => go({ row: null }),
+      e: () => line.node.repeats && unfold(line),
+    }[event.key.length === 1 ? event.key.toLowerCase() : event.key];
+    if (!action) return;
+    event.preventDefault();
+    action();
+  }
+
+  const flip = (line) => go(toggled("flip", line.id));
+  const select = (line) => go({ row: state.row === line.id ? null : line.id });
+
+  function unfold(line) {
+    const changes = toggled("each", line.id);
+    go(line.isOpen || line.showsEach ? changes : { ...changes, ...toggled("flip", line.id) });
+  }
+
+  function valueCells(times, spreads) {
+    return times.map((us, problem) => {
+      if (us === null) return el("td.absent", { title: "Not launched in this problem" }, "–");
+      const text = (value) => micros(inUnit(value, problem)) + (state.unit === "percent" ? "%" : "");
+      const spread = spreads?.[problem].map((repeat) => repeat.us);
+      const cell = el("td", el("span", text(us)), spread?.length > 1 && el("small", `${between(spread, text)} each`));
+      cell.style.setProperty("--share", Math.min(1, Math.abs(us) / table.closing.Total[problem]) || 0);
+      return cell;
+    });
+  }
+
+  function lineElement(line) {
+    const { node, level } = line;
+    const repeats = node.repeats?.length > 1 && node.repeats.length;
+    const onclick = (event) => {
+      if (event.target.closest("button")) unfold(line);
+      else if (node.children && event.target.closest("th")) flip(line);
+      else select(line);
+    };
+    const title = line.showsEach ? "Fold the repeats" : "Show each repeat";
+    const label = el(
+      "th.name",
+      { scope: "row", title: node.name },
+      node.children ? el("i.twisty") : swatch(node.rows[0].cells[0].kernel.family),
+      el("span.label", node.name),
+      (line.remark ?? node.remark) && el("span.muted", ` ${line.remark ?? node.remark}`),
+      repeats && el("button.count", { type: "button", tabindex: -1, title, "aria-pressed": line.showsEach }, `×${repeats}`),
+    );
+    label.style.setProperty("--level", level);
+    const attributes = {
+      tabindex: -1,
+      "data-id": line.id,
+      "aria-level": level + 1,
+      "aria-expanded": node.children || line.showsEach ? line.isOpen : null,
+      "aria-selected": state.row === line.id,
+      onclick,
+    };
+    const spreads = repeats && repeatTimes(table, node, search.matches);
+    const cells = valueCells(timesOf(table, node.rows, search.matches), spreads || null);
+    line.element = el(`tr.${node.children ? "range" : "kernel"}.${line.isMarked ? "marked" : ""}`, attributes, label, cells);
+    return [line.element, state.row === line.id && wideRow(rowDetail(table, node, search.matches))];
+  }
+
+  const wideRow = (content) => el("tr.wide", el("td", { colspan: table.problems.length + 1 }, content));
+
+  function foot() {
+    const row = (kind, text, help, times) =>
+      el(`tr.${kind}`, el("th.name", { scope: "row" }, el("span.label", text), help && el("span.muted", ` ${help}`)), valueCells(times));
+    const matched = (text, matches) => row("sum", text, "", timesOf(table, table.rows, matches));
+    const closing = Object.entries(table.closing).filter(([text]) => !search.tests.length || text === "Total");
+    return el(
+      "tfoot",
+      search.tests.map(({ term, matches }) => matched(`Sum of “${term}”`, matches)),
+      search.tests.length > 1 && matched("All matches, each row once", search.matches),
+      closing.map(([text, times]) => row("closing", text, CLOSING_HELP[text], times)),
+    );
+  }
+
+  function showMore() {
+    batches++;
+    render();
+  }
+
+  return function show(next, nextName) {
+    if (next !== table) batches = 1;
+    [table, name, search] = [next, nextName, parseSearch(state.q)];
+    const focus = state.focus ? parseFocus(table, state.focus) : null;
+    const active = grid.contains(document.activeElement) && document.activeElement.closest("tr")?.dataset.id;
+    lines = openLines(table, search, focus);
+    const atOnce = Math.ceil(CELLS_AT_ONCE / (table.problems.length + 8));
+    const shown = lines.slice(0, Math.max(batches * atOnce, lines.findIndex((line) => line.isMarked) + 20));
+    const more = button(`Show more of the other ${plural(lines.length - shown.length, "line")}`, showMore);
+    const chosen = table.problems.length > 1 ? table.problems.findIndex(({ title }) => title === state.problem) : -1;
+
+    if (input.value !== (state.q ?? "")) input.value = state.q ?? "";
+    units.forEach((unit, i) => unit.setAttribute("aria-pressed", (state.unit === "percent") === Boolean(i)));
+    folds.setAttribute("aria-pressed", !state.fold);
+    const matching = table.rows.filter((row) => row.cells.some(search.matches)).length;
+    status.textContent = (search.tests.length ? `${grouped(matching)} of ` : "") + plural(table.rows.length, "row");
+    fill(notes, table.notes.map((note) => notice(note)), focus?.rows.size === 0 && notice(`This rank has no row ${focus.text}.`));
+    fill(
+      grid,
+      el("colgroup", el("col"), table.problems.map((_, i) => el(i === chosen ? "col.chosen" : "col"))),
+      tableHead(table, state.unit === "percent" ? "Percent of Total" : "µs per run", chosen),
+      el(
+        "tbody",
+        shown.map(lineElement),
+        shown.length < lines.length && wideRow(more),
+        !lines.length && wideRow(hint(search.tests.length ? "No row matches." : "This rank launches nothing here.")),
+      ),
+      foot(),
+    );
+    const current = shown.find((line) => line.id === active) ?? shown.find((line) => line.isMarked) ?? shown[0];
+    current?.element.setAttribute("tabindex", 0);
+    if (active) current?.element.focus({ preventScroll: true });
+    if (state.focus !== lastFocus && current?.isMarked) frame.scrollTop = current.element.offsetTop - frame.clientHeight / 2;
+    lastFocus = state.focus;
+  };
+}
+
+/** The lines to show, top to bottom: {node, id, level, parent, isOpen, showsEach, isMarked}. */
+function openLines(table, search, focus) {
+  const [flipped, each] = [listed("flip"), listed("each")];
+  const isShown = (node) => !search.tests.length || node.rows.some((row) => row.cells.some(search.matches));
+  const childrenOf = (node) => (state.fold ? node.children : foldedChildren(node)).filter(isShown);
+
+  let levels = { all: Infinity, none: 0 }[state.open];
+  if (typeof levels !== "number") {
+    let nodes = childrenOf(table.root);
+    let count = nodes.length;
+    for (levels = 0; nodes.length; levels++) {
+      nodes = nodes.filter((node) => node.children).flatMap(childrenOf);
+      if ((count += nodes.length) > COMFORTABLE_LINES * (count < 10 ? 4 : 1)) break;
+    }
+  }
+
+  const lines = [];
+  function add(node, parent, remark) {
+    const level = parent ? parent.level + 1 : 0;
+    const id = `${node.rows[0].id}.${level}${node.members ? `x${node.members.length}` : ""}`;
+    const holdsFocus = Boolean(focus) && node.rows.some((row) => focus.rows.has(row));
+    const isMarked = holdsFocus && node.depth === focus.depth && !node.isBlock;
+    const showsEach = Boolean(node.repeats) && each.has(id);
+    const opensItself = state.open === "all" || (level < levels && !remark) || (holdsFocus && !remark && node.depth <= focus.depth);
+    const isOpen = node.children ? opensItself !== flipped.has(id) : showsEach;
+    const line = { node, id, level, parent, remark, isOpen, showsEach, isMarked };
+    lines.push(line);
+    if (!isOpen) return;
+    if (!showsEach) return childrenOf(node).forEach((child) => add(child, line));
+    const numbers = new Map((node.among ?? node.repeats).map((repeat, i) => [repeat, i + 1]));
+    node.repeats.filter(isShown).forEach((repeat) => add(repeat, line, `no. ${numbers.get(repeat)}`));
+  }
+  childrenOf(table.root).forEach((node) => add(node, null));
+  return lines;
+}

@@ -1,0 +1,68 @@
+// What opens under a row: its kernels' full names and launch shapes, and its spread.
+
+const MAX_NAMES = 8;
+
+/** Each repeat's time, by problem, among the repeats that the problem launches. */
+function repeatTimes(table, node, matches) {
+  const each = node.members.map((member) => timesOf(table, member.rows, matches));
+  return table.problems.map((_, problem) =>
+    each.map((times, i) => ({ us: times[problem], number: i + 1 })).filter(({ us }) => us !== null),
+  );
+}
+
+function rowDetail(table, node, matches) {
+  const cells = node.rows.flatMap((row) => row.cells).filter(matches);
+  const byProblem = Map.groupBy(cells, (cell) => cell.problem);
+  const names = node.children ? [] : distinct(cells.map((cell) => cell.kernel));
+  const isRepeated = node.members?.length > 1;
+  const repeats = isRepeated && repeatTimes(table, node, matches);
+  const times = timesOf(table, node.rows, matches);
+  const runsOf = (problem) => table.problems[problem].runs;
+  const few = (values) => shortened(distinct(values).filter(Boolean).join("; "), 120) || null;
+
+  const columns = [
+    ["<Problem", (own, p) => table.problems[p].title],
+    ["µs per run", (own, p) => micros(times[p])],
+    ["Of Total", (own, p) => percent(times[p] / table.closing.Total[p], 1)],
+    ["Launches per run", (own, p) => figuresOrWhole(sum(own.map((cell) => cell.calls)) / runsOf(p))],
+    isRepeated && ["Each repeat, µs", (own, p) => repeatSpread(repeats[p])],
+    isRepeated && ["Longest repeat", (own, p) => `no. ${repeats[p].reduce((a, b) => (b.us > a.us ? b : a)).number}`],
+    !node.children && ["Std over runs, µs", (own) => between(own.map((cell) => cell.stdUs), (us) => us.toFixed(2))],
+    !node.children && ["In runs", (own, p) => `${between(own.map((cell) => cell.present), String)} of ${runsOf(p)}`],
+    !node.children && ["<Launch shape", (own) => few(own.map((cell) => cell.shape))],
+    names.length > 1 && ["<Kernel", (own) => few(own.map((cell) => `[${names.indexOf(cell.kernel) + 1}]`))],
+  ].filter(Boolean);
+  const problems = [...byProblem].sort(([a], [b]) => a - b);
+
+  const place = node.rows[0].path.slice(0, node.isBlock ? node.depth : node.depth - 1);
+  return el(
+    "div.detail",
+    el("p", el("b", [...place.map(isRepeated ? unnumbered : String), node.name].join(" / "))),
+    node.among && hint(`Of the ${node.among.length} repeats, these are no. ${shortened(placesAmong(node), 300)}.`),
+    names.slice(0, MAX_NAMES).map(({ name, family }, i) =>
+      el("p", names.length > 1 && `[${i + 1}] `, swatch(family), `${family} `, el("code", name)),
+    ),
+    names.length > MAX_NAMES && hint(`${names.length - MAX_NAMES} more names are in kernels.parquet.`),
+    plainTable(
+      columns.map(([heading]) => heading),
+      problems.map(([problem, own]) => columns.map(([, value]) => value(own, problem))),
+    ),
+  );
+}
+
+const figuresOrWhole = (value) => (Number.isInteger(value) ? grouped(value) : value.toFixed(2));
+
+function placesAmong({ among, repeats }) {
+  const own = new Set(repeats);
+  return among.flatMap((layer, i) => (own.has(layer) ? i + 1 : [])).join(", ");
+}
+
+function between(values, text) {
+  const known = values.filter((value) => value !== null);
+  return known.length ? distinct([least(known), most(known)].map((value) => text(value))).join("–") : null;
+}
+
+function repeatSpread(repeats) {
+  const times = repeats.map(({ us }) => us);
+  return `${micros(sum(times) / times.length)} (${between(times, micros)}) ×${times.length}`;
+}

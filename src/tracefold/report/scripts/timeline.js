@@ -1,0 +1,172 @@
+// One run over time: a rank's streams under its ranges, and several ranks aligned.
+
+const MAX_RANGE_LANES = 4;
+const MAX_STREAM_LANES = 24;
+const LANE_HEIGHT = 30;
+const LETTER_WIDTH = 6.6;
+const IDLE = "#c9ced6";
+
+function showTimeline(container, { world, held, problem, title }) {
+  const own = world.timelines.filter((timeline) => timeline.problem === problem);
+  const typical = own.find((timeline) => timeline.typical && timeline.rank === held.rank);
+  const ran = tableOf(held.table).problems.some((each) => each.title === title);
+  fill(
+    container,
+    card(
+      "A typical run",
+      typical
+        ? typicalRun(eventsOf(world, typical, title), typical)
+        : hint(ran ? "This timeline is left out to keep the page small. See the export below." : "This rank did not run this problem."),
+    ),
+    world.traced > 1 && card("The ranks side by side", alignedRuns(world, own.filter((each) => !each.typical), title)),
+    card("Open in Perfetto", exportControls(world)),
+  );
+}
+
+function eventsOf(world, timeline, title) {
+  const table = tableOf(world.ranks.find(({ rank }) => rank === timeline.rank).table);
+  const problem = table.problems.findIndex((each) => each.title === title);
+  return running(timeline.startStep).map((startNs, i) => {
+    const row = table.rowById.get(timeline.row[i]);
+    const start = (startNs + (timeline.offsetNs ?? 0)) / 1000;
+    const { kernel } = row.cells.find((cell) => cell.problem === problem);
+    return { start, end: start + timeline.ns[i] / 1000, stream: timeline.stream[i], row, kernel };
+  });
+}
+
+const kernelBar = ({ start, end, row, kernel }, lane) => ({
+  lane, start, end,
+  family: kernel.family,
+  text: row.label,
+  more: [row.path.join(" / "), shortened(kernel.name, 200)],
+});
+
+function typicalRun(events, { typical: [totalUs, spaceUs, overlapUs], cut }) {
+  if (!events.length) return hint("This run launches nothing.");
+  const streams = distinct(events.map((event) => event.stream)).sort((a, b) => a - b);
+  const laneOf = (stream) => (streams.indexOf(stream) < MAX_STREAM_LANES ? `stream ${stream}` : "other streams");
+  const ranges = rangeBars(events);
+  const lanes = distinct([...ranges.map((bar) => bar.lane), ...streams.map(laneOf), "idle, overlap"]);
+  const bars = [...ranges, ...events.map((event) => kernelBar(event, laneOf(event.stream))), ...gapBars(events)];
+  return [
+    el(
+      "p",
+      `The run with the median Total: ${duration(totalUs)}, of which the GPU is idle for ${duration(spaceUs)} `,
+      `(${percent(spaceUs / totalUs)}). Concurrent kernels overlap by ${duration(Math.abs(overlapUs))}.`,
+    ),
+    cut && notice(`Only the run's first ${plural(events.length, "event")} are drawn.`),
+    laneChart("A typical run by stream", lanes, bars, [[IDLE, "idle"], [ALERT, "overlap"]]),
+    hint("Drag to zoom in, and double-click to zoom out. A range spans its kernels on the GPU, not its time on the CPU."),
+  ];
+}
+
+function rangeBars(events) {
+  const bars = [];
+  for (let depth = 0; depth < MAX_RANGE_LANES; depth++) {
+    let previous;
+    for (const { start, end, row } of events) {
+      const range = row.ranges[depth];
+      if (range && range === previous) {
+        const bar = bars.at(-1);
+        [bar.start, bar.end] = [Math.min(bar.start, start), Math.max(bar.end, end)];
+      } else if (range) {
+        const lane = depth ? `depth ${depth + 1}` : "ranges";
+        bars.push({ lane, start, end, colour: "#b9c8de", text: range.name, more: [row.path.slice(0, depth).join(" / ")] });
+      }
+      previous = range;
+    }
+  }
+  return bars;
+}
+
+/** The stretches in which no kernel runs, and those in which several do. */
+function gapBars(events) {
+  const edges = events.flatMap(({ start, end }) => [[start, 1], [end, -1]]).sort((a, b) => a[0] - b[0]);
+  const bars = [];
+  let active = 0;
+  edges.forEach(([start, change], i) => {
+    active += change;
+    const end = edges[i + 1]?.[0];
+    if (active === 1 || !(end - start > 1e-4)) return;
+    const [colour, text] = active ? [ALERT, `${active} at once`] : [IDLE, "idle"];
+    bars.push({ lane: "idle, overlap", start, end, colour, text, more: [], isThin: true });
+  });
+  return bars;
+}
+
+function alignedRuns(world, timelines, title) {
+  if (timelines.length < 2) return hint("This page has no room for them, or only one of its ranks ran this problem. See the export below.");
+  const laneOf = ({ rank }) => `rank ${rank}`;
+  const bars = timelines.flatMap((each) => eventsOf(world, each, title).map((event) => kernelBar(event, laneOf(each))));
+  const loose = timelines.filter((each) => !each.aligned).map((each) => each.rank);
+  return [
+    el("p", "Each rank's middle run, shifted so that matched collectives end together. No clocks are compared."),
+    loose.length > 0 && notice(`Not aligned, for lack of a matched collective, and so drawn from 0: rank ${loose.join(", ")}.`),
+    timelines.some((each) => each.cut) && notice("Only the start of the run is drawn."),
+    bars.length > 0 && laneChart("One run on several ranks", timelines.map(laneOf), bars, []),
+  ];
+}
+
+function laneChart(description, lanes, bars, moreLegend) {
+  const colours = new Map(distinct(bars.map((bar) => bar.family)).filter(Boolean).map((f) => [f, familyColour(f)]));
+  const last = most(bars.map((bar) => bar.end)) || 1;
+  const [unit, scale] = last >= 1e4 ? ["ms", 1e3] : ["µs", 1];
+  const y = (bar) => -lanes.indexOf(bar.lane);
+  const options = {
+    height: 85 + LANE_HEIGHT * lanes.length,
+    x_range: [0, last / scale],
+    y_range: [0.5 - lanes.length, 0.5],
+    x_axis_label: `${unit} from the first start`,
+    tools: "xbox_zoom,xpan,xwheel_zoom,reset,save",
+  };
+
+  function draw(plot) {
+    ticksAt(plot.yaxes[0], lanes.map((_, i) => -i), lanes);
+    plainNumbers(plot.xaxes[0]);
+    plot.ygrids[0].visible = false;
+    const colour = (bar) => bar.colour ?? colours.get(bar.family);
+    const shape = {
+      left: (bar) => bar.start / scale,
+      right: (bar) => bar.end / scale,
+      top: (bar) => y(bar) + (bar.isThin ? 0.2 : 0.4),
+      bottom: (bar) => y(bar) - (bar.isThin ? 0.2 : 0.4),
+      fill_color: colour,
+      line_color: (bar) => (bar.colour && !bar.isThin ? INK : null),
+      line_width: 0.5,
+    };
+    const when = (bar) => `${duration(bar.end - bar.start)}, from ${duration(bar.start)}`;
+    marks(plot, "quad", bars, shape, (bar) => [bar.text, when(bar), ...bar.more]);
+
+    // Names are set in the bars that are wide enough at the current zoom.
+    const text = { x: (item) => item.x, y: (item) => item.y, text: (item) => item.text };
+    const names = marks(plot, "text", [], { ...text, text_baseline: "middle", text_color: "#10151b", text_font_size: "11px", x_offset: 3 });
+    return (view) => {
+      const update = () => {
+        const [from, to] = [plot.x_range.start * scale, plot.x_range.end * scale];
+        const items = bars.flatMap((bar) => {
+          const start = Math.max(bar.start, from);
+          const letters = Math.floor((((Math.min(bar.end, to) - start) / (to - from)) * view.frame.bbox.width - 4) / LETTER_WIDTH);
+          return letters < 4 || bar.isThin ? [] : { x: start / scale, y: y(bar), text: shortened(bar.text, letters) };
+        });
+        names.data_source.data = columnsOf(items, text);
+      };
+      plot.x_range.change.connect(update);
+      view.el.addEventListener("dblclick", () => view.reset());
+      update();
+    };
+  }
+  return [legend([...[...colours].map(([family, colour]) => [colour, family]), ...moreLegend]), chart(description, options, draw)];
+}
+
+function exportControls({ export: { name, base64, problemsLeftOut }, ranks, traced }) {
+  const save = () => download(name, Uint8Array.from(atob(base64), (letter) => letter.charCodeAt(0)), "application/gzip");
+  const whose = traced === 1 ? "" : ranks.length < traced ? `, on the ${ranks.length} notable ranks, aligned` : ", with the ranks aligned";
+  return [
+    el(
+      "p",
+      base64 ? el("button", { type: "button", onclick: save }, `Download ${name}`) : [el("a", { href: name }, name), ", beside this page."],
+      ` Drop it on ui.perfetto.dev. It holds the middle run of each problem${whose}.`,
+    ),
+    problemsLeftOut > 0 && hint(`For its size, it leaves out the last ${plural(problemsLeftOut, "problem")}.`),
+  ];
+}
