@@ -5,8 +5,8 @@ from itertools import groupby
 
 from tracefold.findings.finding import Finding, duration
 from tracefold.merge.experiment import Merged
+from tracefold.roofline.layers.calls import PATH_SEPARATOR
 from tracefold.roofline.layers.output import RANKING
-from tracefold.roofline.layers.points import PATH_SEPARATOR
 from tracefold.roofline.layers.ranking import Layer
 
 _NAMED_LAYERS = 3

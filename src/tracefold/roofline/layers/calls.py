@@ -10,6 +10,8 @@ import numpy as np
 
 from tracefold.columns import Array
 
+PATH_SEPARATOR = " / "
+
 
 class Operator(msgspec.Struct, frozen=True, array_like=True):
     """One operator with its arguments. All but the name are JSON, or empty where not recorded."""

@@ -9,10 +9,9 @@ import numpy as np
 from tracefold.attribute.rank import Attributed
 from tracefold.columns import NONE, Array, encode, lookup, sum_by
 from tracefold.fold.summary import KernelName
+from tracefold.read.events import Trace
 from tracefold.roofline.layers.calls import Calls, Operator, Work
 from tracefold.roofline.layers.counted import has_counts, operators_by_counts
-from tracefold.roofline.layers.evidence import WEAK, evidence_of
-from tracefold.roofline.layers.shapes import has_shapes, operators_by_shapes
 
 # With emit_nvtx, PyTorch's operators are ranges too.
 _OPERATOR = re.compile(r"(?:aten|prims|c10d|autograd|torch)::|[A-Z]\w*Backward\d*$")
@@ -26,9 +25,13 @@ def gather_work(
     problem_of_run: Array,
 ) -> Work:
     """The work of the chosen events, whose kept runs are `run`."""
-    counts, shapes = has_counts(rank), has_shapes(rank.trace)
+    counts, shapes = has_counts(rank), _has_shapes(rank.trace)
     if not counts and not shapes:
         return Work([], [], [], [])
+    # Most traces have neither, and should not pay for these imports.
+    from tracefold.roofline.layers.evidence import WEAK, evidence_of
+    from tracefold.roofline.layers.shapes import operators_by_shapes
+
     events = rank.unit.events
     computes = np.array([kernel.family != "communication" for kernel in kernels])[
         events.name[chosen]
@@ -72,6 +75,12 @@ def gather_work(
     sums = (np.bincount(row)[row[examples]] / kept, time_ns[row[examples]] / kept / 1000)
     values = [column[examples].tolist() for column in columns] + [total.tolist() for total in sums]
     return Work(layers, operators, evidence, list(map(Calls, *values)))
+
+
+def _has_shapes(trace: Trace) -> bool:
+    return any(
+        text.startswith("aten::") and ", sizes = " in text for text in trace.range_texts
+    ) or any('"Input Dims"' in payload for payload in trace.payloads)
 
 
 def _layer(path: tuple[str, ...]) -> tuple[str, ...]:

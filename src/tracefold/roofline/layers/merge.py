@@ -4,10 +4,11 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from tracefold.analyze.identity import Rank
-from tracefold.fold.summary import RankInfo, load_summary
-from tracefold.roofline.layers.calls import unpack
-from tracefold.roofline.layers.points import layer_points, remembered_costs
+from tracefold.fold.summary import RankInfo
+from tracefold.roofline.layers.calls import Work, unpack
 from tracefold.roofline.layers.ranking import Layer, fold_points, rank_layers
 from tracefold.roofline.place import Placed, Roofline, build_roofline
 from tracefold.roofline.roofs import RoofOptions
@@ -39,13 +40,16 @@ def merge_layers(
             worlds.setdefault(rank.world_size, []).append((rank, info))
     if not worlds:
         return None
+    # Imported late, since most traces have nothing for the formulas.
+    from tracefold.roofline.layers.points import layer_points, remembered_costs
+
     costs = remembered_costs()
     points, counts, names = [], {}, set()
     for world_size, world in worlds.items():
         step = math.ceil(sum(info.work_rows for _, info in world) * len(worlds) / MAX_ROWS)
         counts[world_size] = (len(world[::step]), len(world))
         for rank, info in world[::step]:
-            work = unpack(load_summary(rank.summary).work)
+            work = _read_work(rank)
             names |= {name for layer in work.layers for name in layer}
             titles = [problem.title for problem in info.problems]
             points += [
@@ -62,3 +66,8 @@ def merge_layers(
     return LayerRoofline(
         rows, folded, rank_layers(folded.rows), counts, sorted(options.assume.keys() - names)
     )
+
+
+def _read_work(rank: Rank) -> Work:
+    with np.load(rank.summary) as summary:
+        return unpack(summary["work"])

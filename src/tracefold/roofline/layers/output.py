@@ -6,10 +6,10 @@ from typing import Any
 
 from tracefold.files import write_csv
 from tracefold.roofline.layers.merge import LayerRoofline
-from tracefold.roofline.layers.points import COLUMNS
 from tracefold.roofline.layers.ranking import Layer
 from tracefold.roofline.output import page_data, tidy, write_figures, write_page_data, write_table
 
+COLUMNS = ("world_size", "rank", "problem", "path", "kind", "operation", "calls")
 RANKING = "roofline_layers.csv"
 
 

@@ -6,13 +6,10 @@ from dataclasses import dataclass, field, fields, replace
 from functools import cache
 
 from tracefold.roofline.layers.arguments import Cost
-from tracefold.roofline.layers.calls import Evidence, Operator, Work
+from tracefold.roofline.layers.calls import PATH_SEPARATOR, Evidence, Operator, Work
 from tracefold.roofline.layers.cost import UNCOUNTED, cost_of
 from tracefold.roofline.points import Point, join_notes
 from tracefold.roofline.roofs import Assumed, RoofOptions
-
-PATH_SEPARATOR = " / "
-COLUMNS = ("world_size", "rank", "problem", "path", "kind", "operation", "calls")
 
 _NAMED_OPERATORS = 6
 

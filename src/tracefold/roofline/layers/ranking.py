@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from tracefold.roofline.layers.points import PATH_SEPARATOR
+from tracefold.roofline.layers.calls import PATH_SEPARATOR
 from tracefold.roofline.place import Placed
 from tracefold.roofline.points import Point
 

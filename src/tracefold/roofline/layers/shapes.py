@@ -22,12 +22,6 @@ class _Recorded(msgspec.Struct):
     strides: msgspec.Raw = msgspec.field(default=_EMPTY, name="Input Strides")
 
 
-def has_shapes(trace: Trace) -> bool:
-    return any(
-        text.startswith("aten::") and ", sizes = " in text for text in trace.range_texts
-    ) or any('"Input Dims"' in payload for payload in trace.payloads)
-
-
 def operators_by_shapes(rank: Attributed, chosen: Array) -> tuple[list[Operator], Array, Array]:
     """The distinct operators, each chosen event's among them, and a number for its call.
 
