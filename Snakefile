@@ -15,6 +15,7 @@ with bad_input_ends_the_run():
     include: "rules/benchmark.smk"
     include: "rules/roofline.smk"
     include: "rules/diff.smk"
+    include: "rules/overview.smk"
 
 
 rule all:
@@ -26,3 +27,4 @@ rule all:
 
 onerror:
     ANALYSIS.report_finished_shards()
+    OVERVIEW.write_after_failure()

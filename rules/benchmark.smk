@@ -40,7 +40,9 @@ rule report_benchmark:
         receipt=BENCHMARK_JOBS.receipt,
         peaks=[*CONFIG.roof.gpus, *CONFIG.roof.ceilings, *ceilings_files(CONFIG)],
     output:
-        page=RESULTS / "{name}/index.html",
+        page=report(
+            RESULTS / "{name}/index.html", category="Benchmarks", labels={"name": "{name}"}
+        ),
         cases=RESULTS / "{name}/cases.csv",
         roofline=RESULTS / "{name}/roofline.csv",
         findings=RESULTS / "{name}/findings.json",
@@ -67,7 +69,9 @@ use rule report_benchmark as report_ceilings with:
         receipt=BENCHMARK_JOBS.receipt,
         peaks=CONFIG.roof.gpus,
     output:
-        page=RESULTS / "{name}/index.html",
+        page=report(
+            RESULTS / "{name}/index.html", category="Benchmarks", labels={"name": "{name}"}
+        ),
         cases=RESULTS / "{name}/cases.csv",
         roofline=RESULTS / "{name}/roofline.csv",
         findings=RESULTS / "{name}/findings.json",

@@ -16,7 +16,9 @@ rule compare:
         sides=COMPARISON_JOBS.inputs,
     output:
         outcome=RESULTS / "{name}/diff.json",
-        page=RESULTS / "{name}/index.html",
+        page=report(
+            RESULTS / "{name}/index.html", category="Comparisons", labels={"name": "{name}"}
+        ),
         summary=RESULTS / "{name}/diff.md",
         kernels=RESULTS / "{name}/diff.csv",
         totals=RESULTS / "{name}/diff_totals.csv",

@@ -6,7 +6,9 @@ rule merge_and_report:
         unpack(ANALYSIS.report_inputs),
     output:
         ledger=RESULTS / "{experiment}/.tracefold/report.json",
-        page=RESULTS / "{experiment}/index.html",
+        page=report(
+            RESULTS / "{experiment}/index.html", category="Experiments", labels={"name": "{experiment}"}
+        ),
         kernels=RESULTS / "{experiment}/kernels.parquet",
         totals=RESULTS / "{experiment}/totals.csv",
         coverage=RESULTS / "{experiment}/coverage.csv",

@@ -17,7 +17,9 @@ rule roofline:
         files=ROOFLINE_JOBS.inputs,
         ceilings=ceilings_files(CONFIG),
     output:
-        page=RESULTS / "{name}/index.html",
+        page=report(
+            RESULTS / "{name}/index.html", category="Rooflines", labels={"name": "{name}"}
+        ),
         table=RESULTS / "{name}/roofline.csv",
         findings=RESULTS / "{name}/findings.json",
     log:

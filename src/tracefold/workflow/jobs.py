@@ -42,6 +42,7 @@ class ReportJob(Job, frozen=True):
     query: list[str]
     roof: RoofOptions
     roof_stamps: list[str | None]
+    comparisons: list[str]
 
 
 class CheckJob(Job, frozen=True):

@@ -42,7 +42,9 @@ def merge_and_report(
     job: ReportJob, records: Sequence[Record], failures: Sequence[Failure], jobs: int
 ) -> Report:
     cache = Cache(job.results)
-    context = Context(job.results.name, job.settings, job.scaling, failures=failures, roof=job.roof)
+    context = Context(
+        job.results.name, job.settings, job.scaling, failures, job.roof, job.comparisons
+    )
     with exclusive(cache):
         return report_records(records, cache, context, jobs)
 

@@ -220,6 +220,11 @@ class AnalysisJobs:
             keys.query,
             roof_options(self.config.results, self.config.roof, keys.roof),
             list(map(stamp, roof_files(self.config.roof, keys.roof))),
+            [
+                name
+                for name, sides in self.config.comparisons.items()
+                if planned.results.name in (sides.base, sides.new)
+            ],
         )
 
     def _run_unless_current(self, path: Path, job: str) -> None:
