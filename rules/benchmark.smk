@@ -40,9 +40,7 @@ rule report_benchmark:
         receipt=BENCHMARK_JOBS.receipt,
         peaks=[*CONFIG.roof.gpus, *CONFIG.roof.ceilings, *ceilings_files(CONFIG)],
     output:
-        page=report(
-            RESULTS / "{name}/index.html", category="Benchmarks", labels={"name": "{name}"}
-        ),
+        page=report(RESULTS / "{name}/index.html", category="Benchmarks", labels={"name": "{name}"}),
         cases=RESULTS / "{name}/cases.csv",
         roofline=RESULTS / "{name}/roofline.csv",
         findings=RESULTS / "{name}/findings.json",
@@ -69,9 +67,7 @@ use rule report_benchmark as report_ceilings with:
         receipt=BENCHMARK_JOBS.receipt,
         peaks=CONFIG.roof.gpus,
     output:
-        page=report(
-            RESULTS / "{name}/index.html", category="Benchmarks", labels={"name": "{name}"}
-        ),
+        page=report(RESULTS / "{name}/index.html", category="Benchmarks", labels={"name": "{name}"}),
         cases=RESULTS / "{name}/cases.csv",
         roofline=RESULTS / "{name}/roofline.csv",
         findings=RESULTS / "{name}/findings.json",

@@ -7,7 +7,9 @@ rule merge_and_report:
     output:
         ledger=RESULTS / "{experiment}/.tracefold/report.json",
         page=report(
-            RESULTS / "{experiment}/index.html", category="Experiments", labels={"name": "{experiment}"}
+            RESULTS / "{experiment}/index.html",
+            category="Experiments",
+            labels={"name": "{experiment}"},
         ),
         kernels=RESULTS / "{experiment}/kernels.parquet",
         totals=RESULTS / "{experiment}/totals.csv",

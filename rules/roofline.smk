@@ -17,9 +17,7 @@ rule roofline:
         files=ROOFLINE_JOBS.inputs,
         ceilings=ceilings_files(CONFIG),
     output:
-        page=report(
-            RESULTS / "{name}/index.html", category="Rooflines", labels={"name": "{name}"}
-        ),
+        page=report(RESULTS / "{name}/index.html", category="Rooflines", labels={"name": "{name}"}),
         table=RESULTS / "{name}/roofline.csv",
         findings=RESULTS / "{name}/findings.json",
     log:
