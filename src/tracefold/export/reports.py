@@ -1,5 +1,6 @@
 """Exports .nsys-rep files to SQLite, once per content, and never beside the user's traces."""
 
+import functools
 import os
 import re
 import shutil
@@ -85,14 +86,7 @@ def _export(report: Path, export: Path, configured_nsys: Path | None) -> None:
         # nsys expands % patterns in its output path, so it is given a bare name.
         raw = Path(private, "raw.sqlite")
         done = subprocess.run(
-            [
-                nsys,
-                "export",
-                "--type=sqlite",
-                "--include-json=true",
-                f"--output={raw.name}",
-                report.absolute(),
-            ],
+            [nsys, "export", *_flags(nsys), f"--output={raw.name}", report.absolute()],
             cwd=private,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -108,11 +102,20 @@ def _export(report: Path, export: Path, configured_nsys: Path | None) -> None:
             raise InputError(f"{report}: its export to {export.parent} failed: {error}.") from error
 
 
+@functools.cache
+def _flags(nsys: Path) -> list[str]:
+    """JSON payloads hold NCCL's communicators and sizes. nsys 2024.3 and older refuse the flag."""
+    usage = subprocess.run([nsys, "export", "--help"], capture_output=True).stdout
+    return ["--type=sqlite", *["--include-json=true"] * (b"--include-json" in usage)]
+
+
 def _cause(output: str) -> str:
     said = " ".join(re.sub(r"\[[= \d%]*\]|Processing \d+ events:?", "", output).split())[-400:]
-    if re.search("newer|version|upgrade", said, re.IGNORECASE):
+    # nsys 2023.2 names the version of a newer report, and 2024.3 fails to parse it.
+    if re.search("newer|version|ProtobufParse", said, re.IGNORECASE):
         remedy = (
-            "It is from a newer nsys than this one: export it with that version, or name one with "
+            "It seems to be from a newer nsys than this one: export it with that version, or name "
+            "one with "
             "--nsys."
         )
     else:
