@@ -22,6 +22,10 @@ class Columns:
     def __getitem__(self, index: Array | slice) -> Self:
         return type(self)(*(getattr(self, field.name)[index] for field in fields(self)))
 
+    def where(self, keep: Array) -> Self:
+        """Like indexing with a mask, but with no copy where every row is kept."""
+        return self if keep.all() else self[keep]
+
     @classmethod
     def concatenate(cls, tables: Sequence[Self]) -> Self:
         return cls(*(np.concatenate([getattr(t, f.name) for t in tables]) for f in fields(cls)))
@@ -36,6 +40,11 @@ def encode(values: Iterable[T]) -> tuple[list[T], Array]:
     index: dict[T, int] = {}
     codes = np.array([index.setdefault(value, len(index)) for value in values], np.int64)
     return list(index), codes
+
+
+def distinct_values(values: Array) -> Array:
+    """`np.unique`, but quick for a column that seldom changes, such as a process or a thread."""
+    return np.unique(np.append(values[:1], values[1:][values[1:] != values[:-1]]))
 
 
 def lookup(keys: Array, wanted: Array) -> Array:

@@ -6,7 +6,7 @@ import numpy as np
 
 from tracefold.attribute.names import NUMBER, serial_slots, template, without_numbers
 from tracefold.attribute.stacks import Stacks
-from tracefold.columns import NONE, Array, encode, pick, slices_of
+from tracefold.columns import NONE, Array, distinct_values, encode, pick, slices_of
 
 Path = tuple[str, ...]
 
@@ -47,7 +47,7 @@ def without_serial_numbers(paths: Paths, run: Array, problems: list[Array]) -> P
     if not numbered:
         return paths
     in_run = run != NONE
-    pairs = np.unique(run[in_run] * len(paths.distinct) + paths.of[in_run])
+    pairs = distinct_values(run[in_run] * len(paths.distinct) + paths.of[in_run])
     pair_run, pair_path = np.divmod(pairs, len(paths.distinct))
     names_in = {
         int(pair_run[own.start]): numbered.intersection(

@@ -19,7 +19,7 @@ from tracefold.attribute.paths import (
 from tracefold.attribute.runs import Runs, find_runs
 from tracefold.attribute.stacks import Stacks, open_ranges
 from tracefold.attribute.steps import Work, anchors
-from tracefold.columns import NONE, Array, Columns, encode, pick
+from tracefold.columns import NONE, Array, Columns, distinct_values, encode, pick
 from tracefold.read.events import THREAD_BITS, GpuEvents, Ranges, Role, Trace
 from tracefold.settings import Settings
 
@@ -69,17 +69,18 @@ class Attributed:
 
 
 def split_units(trace: Trace) -> Iterator[Unit]:
-    for process in np.unique(trace.events.process).tolist():
-        events = trace.events[trace.events.process == process]
+    for process in distinct_values(trace.events.process).tolist():
+        events = trace.events.where(trace.events.process == process)
+        launches, nodes, ranges = trace.launches, trace.nodes, trace.ranges
         origins = find_origins(
             events,
-            trace.launches[trace.launches.thread >> THREAD_BITS == process],
-            trace.nodes[trace.nodes.thread >> THREAD_BITS == process],
+            launches.where(launches.thread >> THREAD_BITS == process),
+            nodes.where(nodes.thread >> THREAD_BITS == process),
         )
-        ranges = trace.ranges[trace.ranges.thread >> THREAD_BITS == process]
-        for device in np.unique(events.device).tolist():
+        ranges = ranges.where(ranges.thread >> THREAD_BITS == process)
+        for device in distinct_values(events.device).tolist():
             on_device = events.device == device
-            yield Unit(process, device, events[on_device], origins[on_device], ranges)
+            yield Unit(process, device, events.where(on_device), origins.where(on_device), ranges)
 
 
 def attribute(trace: Trace, unit: Unit, settings: Settings) -> Attributed:
@@ -96,26 +97,29 @@ def attribute(trace: Trace, unit: Unit, settings: Settings) -> Attributed:
     origins = unit.origins
     owner = np.where(run == NONE, origins.launch_thread, pick(runs.owner, run))
 
-    # Each event has two moments, its launch and its recording, of which the second may be absent.
+    # The moments that matter: every event's launch, and then the recordings of graph kernels.
+    recorded = np.flatnonzero(origins.recorded_thread != NONE)
     moments = open_ranges(
         ranges,
-        np.append(origins.launch_thread, origins.recorded_thread),
-        np.append(origins.launch_ns, origins.recorded_ns),
-        np.append(owner, owner),
+        np.append(origins.launch_thread, origins.recorded_thread[recorded]),
+        np.append(origins.launch_ns, origins.recorded_ns[recorded]),
+        np.append(owner, owner[recorded]),
     )
     is_hidden = np.array([text.startswith(HIDDEN_PREFIXES) for text in texts], bool)
     visible = (ranges.role == Role.RANGE) & ~is_hidden[ranges.text] & ~runs.is_run_range
     is_ignore = np.array([text == IGNORE for text in texts], bool)[ranges.text]
-    run = np.where(moments.any(is_ignore).reshape(2, -1).any(axis=0), NONE, run)
-    in_range_at_launch, in_range_at_recording = moments.any(visible).reshape(2, -1)
+    ignored_at_launch, ignored_at_recording = np.split(moments.any(is_ignore), [len(run)])
+    run[ignored_at_launch] = run[recorded[ignored_at_recording]] = NONE
+    in_range_at_launch, in_range_at_recording = np.split(moments.any(visible), [len(run)])
 
     # A graph recorded under no range at all takes the ranges around its launch.
-    graph = unit.events.node >> GRAPH_BITS
-    by_node = (origins.recorded_thread != NONE) & np.isin(
-        graph, np.unique(graph[in_range_at_recording])
-    )
-    at_launch, at_recording = moments.of.reshape(2, -1)
-    stacks = Stacks(moments.ranges, np.where(by_node, at_recording, at_launch))
+    graph = unit.events.node[recorded] >> GRAPH_BITS
+    has_ranges = np.isin(graph, distinct_values(graph[in_range_at_recording]))
+    by_node = np.zeros(len(run), bool)
+    by_node[recorded[has_ranges]] = True
+    stack, at_recording = np.split(moments.of, [len(run)])
+    stack[by_node] = at_recording[has_ranges]
+    stacks = Stacks(moments.ranges, stack)
 
     shown = visible_only(stacks, visible)
     names, name_of_text = encode(plain)

@@ -10,7 +10,7 @@ import numpy as np
 from tracefold.attribute.markers import RUN, Markers
 from tracefold.attribute.names import HIDDEN_PREFIXES, without_numbers
 from tracefold.attribute.steps import OPERATOR, Work, find_steps, run_of, runs_among
-from tracefold.columns import NONE, Array, encode
+from tracefold.columns import NONE, Array, distinct_values, encode
 from tracefold.errors import InputError
 from tracefold.read.events import STILL_OPEN, THREAD_BITS, Ranges, Role, main_thread
 from tracefold.settings import Settings
@@ -68,7 +68,7 @@ def find_runs(
     chosen = runs_among(ranges, np.flatnonzero(is_run), work)
     of_event = run_of(ranges[chosen], work)
     if found_by != "markers":  # as the empty step with which the PyTorch profiler ends
-        chosen = chosen[np.unique(of_event[of_event != NONE])]
+        chosen = chosen[distinct_values(of_event[of_event != NONE])]
         of_event = run_of(ranges[chosen], work)
     if not len(chosen):
         if settings.step is not None:

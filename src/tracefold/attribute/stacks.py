@@ -53,11 +53,11 @@ def _on_one_thread(ranges: Ranges, thread: Array, time_ns: Array) -> Stacks:
     # Laid end to end, the threads share one axis, which the ranges' edges cut into segments.
     threads, lane = np.unique(ranges.thread, return_inverse=True)
     closed = ranges.end_ns[ranges.end_ns != STILL_OPEN]
-    times = np.unique(np.concatenate([ranges.start_ns, closed]))
+    times = np.sort(np.concatenate([ranges.start_ns, closed]))
     width = len(times) + 2
     starts = lane * width + np.searchsorted(times, ranges.start_ns) + 1
     ends = lane * width + np.searchsorted(times, ranges.end_ns) + 1
-    edges = np.unique(np.concatenate([starts, ends]))
+    edges = np.sort(np.concatenate([starts, ends]))
     asked = lookup(threads, thread) * width + np.searchsorted(times, time_ns, side="right")
     segment = np.searchsorted(edges, asked, side="right")
 

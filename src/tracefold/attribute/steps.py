@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tracefold.attribute.names import template
-from tracefold.columns import NONE, Array, encode, pick, slices_of, sum_by
+from tracefold.columns import NONE, Array, distinct_values, encode, pick, slices_of, sum_by
 from tracefold.read.events import THREAD_BITS, Ranges, main_thread
 
 PROFILER_STEP = template("ProfilerStep#0")
@@ -47,7 +47,7 @@ def outermost(ranges: Ranges, chosen: Array) -> Array:
 
 def runs_among(ranges: Ranges, chosen: Array, work: Work) -> Array:
     """Of a process's ranges, this rank's runs: with a thread per GPU, those on its own threads."""
-    on_launcher = np.isin(ranges.thread[chosen], np.unique(work.thread))
+    on_launcher = np.isin(ranges.thread[chosen], distinct_values(work.thread))
     return outermost(ranges, chosen[on_launcher] if on_launcher.any() else chosen)
 
 

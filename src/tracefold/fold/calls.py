@@ -58,6 +58,8 @@ def describe_calls(
     rank: Attributed, kernels: Sequence[KernelName], chosen: Array
 ) -> tuple[list[Call], Array]:
     """The distinct calls, and that of each chosen event."""
+    if not len(chosen):
+        return [], chosen
     events, origins = rank.unit.events, rank.unit.origins
     ranges, payloads = nccl_payloads(rank.unit.ranges, rank.trace.payloads)
     sizes = {

@@ -4,8 +4,7 @@ import re
 import sqlite3
 from typing import Any
 
-import numpy as np
-
+from tracefold.columns import distinct_values
 from tracefold.read.database import column_names
 from tracefold.read.events import THREAD_BITS, Gpu, GpuEvents
 
@@ -68,6 +67,6 @@ def gpus(database: sqlite3.Connection, events: GpuEvents) -> dict[tuple[int, int
         (process, device): installed.get(
             visible.get((process % (1 << THREAD_BITS), device)), any_gpu
         )
-        for process in np.unique(events.process).tolist()
-        for device in np.unique(events.device[events.process == process]).tolist()
+        for process in distinct_values(events.process).tolist()
+        for device in distinct_values(events.device[events.process == process]).tolist()
     }

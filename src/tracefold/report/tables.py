@@ -68,7 +68,7 @@ def rank_rows(merged: Merged) -> Rows:
     figures = ["ranks", "min_us", "median_us", "max_us", "slowest_rank"]
     yield ["world_size", "problem", "group", "row", "path", "kernel", "family", *figures]
     for world in merged.worlds:
-        for problem in world.problems:
+        for problem in world.problems if world.ranks[1:] else ():
             for number, group in enumerate(problem.groups):
                 times = group.mean_us
                 columns = (
