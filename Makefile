@@ -1,0 +1,43 @@
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+CONFIG_SCHEMA := config/schema.json
+
+.PHONY: run test lint bench schema
+
+run: $(VENV)/installed
+	$(BIN)/snakemake --cores all --quiet rules
+	@echo "Report: $(CURDIR)/results/decode_graph/index.html"
+	@echo "All results: $(CURDIR)/results/index.html"
+
+test: $(VENV)/installed-dev
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile
+
+lint: $(VENV)/installed-dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/snakefmt --check Snakefile rules
+	$(BIN)/snakemake --lint
+
+# TRACE is a large .nsys-rep or .sqlite. Without it, a synthetic trace stands in.
+bench: $(VENV)/installed-dev .tools/nsys-ai/bin/nsys-ai
+	$(BIN)/python benchmarks/one_trace.py $(TRACE) --nsys-ai .tools/nsys-ai/bin/nsys-ai
+	rm -rf results/_bench
+	$(BIN)/python benchmarks/ranks.py $(TRACE) --keep results/_bench
+
+schema: $(VENV)/installed
+	$(BIN)/python -m tracefold.config.schema > $(CONFIG_SCHEMA)
+
+$(VENV)/installed: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+$(VENV)/installed-dev: $(VENV)/installed
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@
+
+.tools/nsys-ai/bin/nsys-ai:
+	$(PYTHON) -m venv .tools/nsys-ai
+	.tools/nsys-ai/bin/pip install --quiet nsys-ai

@@ -1,0 +1,65 @@
+"""The benchmarks' traces: a given one, and synthetic ones made from real ones."""
+
+import shutil
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+from measure import measure
+
+from tracefold.export.locate import find_nsys
+from tracefold.read.database import column_names, table_names
+from tracefold.resources import ROOT
+
+BUNDLED = ROOT / "tests/data/traces"
+STAND_IN_REPEATS = 170  # 278,460 GPU events, about as many as the trace in the docs
+
+
+def export_command(report: Path, export: Path) -> list[object]:
+    return [find_nsys(), "export", "-t", "sqlite", "-f", "true", "-o", export, report]
+
+
+def stats_command(export: Path) -> list[object]:
+    return [find_nsys(), "stats", "-r", "nvtx_kern_sum", export]
+
+
+def large_export(given: Path | None, folder: Path) -> Path:
+    export = folder / "large.sqlite"
+    if given is None:
+        print("No trace given: using a synthetic one, a bundled trace repeated.\n")
+        repeat(BUNDLED / "prefill_eager/report_np1_rank0.sqlite", export, STAND_IN_REPEATS)
+    elif given.suffix == ".sqlite":
+        shutil.copyfile(given, export)
+    else:
+        measure(export_command(given, export))
+    return export
+
+
+def repeat(source: Path, target: Path, times: int) -> Path:
+    """A synthetic trace: the source's problems, over and over."""
+    shutil.copyfile(source, target)
+    with closing(sqlite3.connect(target)) as database, database:
+        query = "SELECT max(end), max(correlationId) FROM CUPTI_ACTIVITY_KIND_RUNTIME"
+        span_ns, calls = database.execute(query).fetchone()
+        steps = {"start": 2 * span_ns, "end": 2 * span_ns, "correlationId": calls + 1}
+        for table in table_names(database):
+            if table.startswith(("CUPTI_ACTIVITY", "NVTX_EVENTS")):
+                columns = sorted(column_names(database, table))
+                (rows,) = database.execute(f"SELECT max(rowid) FROM {table}").fetchone()
+                for copy in range(1, times):
+                    moved = [f"{c} + {copy * steps[c]}" if c in steps else c for c in columns]
+                    database.execute(
+                        f"INSERT INTO {table} ({', '.join(columns)}) "
+                        f"SELECT {', '.join(moved)} FROM {table} WHERE rowid <= {rows}"
+                    )
+    return target
+
+
+def many_ranks(folder: Path, world_size: int, slow_rank: int) -> Path:
+    """A synthetic job: copies of three healthy ranks, and one of a rank with a 10 ms spin."""
+    folder.mkdir(parents=True)
+    for rank in range(world_size):
+        original = 2 if rank == slow_rank else (0, 1, 3)[rank % 3]
+        source = BUNDLED / f"straggler/report_np4_rank{original}.sqlite"
+        shutil.copyfile(source, folder / f"report_np{world_size}_rank{rank}.sqlite")
+    return folder

@@ -1,0 +1,59 @@
+"""Timing a command from process start to exit, with the memory of its process tree."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+TRACEFOLD = [sys.executable, "-m", "tracefold"]
+SAMPLING_S = 0.5
+
+
+@dataclass(frozen=True)
+class Cost:
+    seconds: float
+    memory_mb: float
+
+
+def measure(command: Sequence[object], cwd: Path | None = None) -> Cost:
+    """Memory is the largest process's peak, or the tree's sampled sum where that is more."""
+    # As in an installation, Python may keep its compiled modules.
+    environment = {k: v for k, v in os.environ.items() if k != "PYTHONDONTWRITEBYTECODE"}
+    sums, done = [0], threading.Event()
+
+    def sample(root: psutil.Process) -> None:
+        while not done.wait(SAMPLING_S):
+            with suppress(psutil.Error):
+                if children := root.children(recursive=True):
+                    sums.append(sum(each.memory_full_info().pss for each in [root, *children]))
+
+    with tempfile.TemporaryFile() as log:
+        start = time.perf_counter()
+        process = psutil.Popen(
+            list(map(str, command)), stdout=log, stderr=log, cwd=cwd, env=environment
+        )
+        threading.Thread(target=sample, args=[process], daemon=True).start()
+        _, status, usage = os.wait4(process.pid, 0)
+        seconds = time.perf_counter() - start
+        done.set()
+        if status:
+            log.seek(0)
+            raise subprocess.SubprocessError(f"{command} failed:\n{log.read().decode()[-2000:]}")
+    return Cost(seconds, max(usage.ru_maxrss * 1024, *sums) / 1e6)
+
+
+def print_row(*cells: object) -> None:
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def print_header(*cells: str) -> None:
+    print_row(*cells)
+    print_row(*["---"] * len(cells))
