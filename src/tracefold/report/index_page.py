@@ -26,11 +26,18 @@ def write_index(folder: Path, merged: Merged, findings: Sequence[Finding]) -> li
             scratch.write_bytes(export)
         across = ranks_data(held.world, held.reasons, RANKS_BYTES // len(helds))
         worlds.append(held_data(held, export, exported, len(helds)) | {"across": across})
+    views = {
+        "ranks": any(world.ranks[1:] for world in merged.worlds),
+        "scaling": merged.scaling,
+        "roofline": merged.roofline,
+        "compare": merged.context.comparisons,
+    }
     write_page(
         folder / "index.html",
         "index.html",
         title=merged.context.name,
         comparisons=merged.context.comparisons,
+        empty=[view for view, content in views.items() if not content],
         partial=[held for held in helds if len(held.tables) < len(held.world.ranks)],
         data={
             "worlds": worlds,

@@ -34,6 +34,7 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
         auto_reload=False,
+        optimized=False,  # compiling takes longer than rendering
     )
     environment.globals.update(
         version=__version__,

@@ -2,11 +2,14 @@
 
 import gzip
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import repeat
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from tracefold import __version__
+from tracefold.columns import NONE, Array, encode
 from tracefold.fold.summary import MAX_TIMELINE_EVENTS, Summary
 from tracefold.merge.offsets import PlacedRun
 
@@ -74,61 +77,63 @@ def _pid(rank: int) -> int:
 def _kernels(
     summary: Summary, run: PlacedRun, origin_ns: int, tracks: dict[tuple[int, int], int]
 ) -> Iterator[_Slice]:
-    """Perfetto drops slices that overlap on a track, so a stream gets as many as it needs."""
     events = run.events[run.events["start_ns"].argsort(kind="stable")]
-    rows, pid = summary.rows[events["entry"]], _pid(run.rank)
-    busy_until: dict[tuple[int, int], int] = {}
-    details: dict[tuple[int, int], dict[str, Any]] = {}
-    for (stream, start_ns, duration_ns), (kernel, shape) in zip(
-        events[["stream", "start_ns", "duration_ns"]].tolist(),
-        rows[["kernel", "shape"]].tolist(),
-        strict=True,
-    ):
-        lane = (stream, 0)
-        while busy_until.get(lane, 0) > start_ns:
-            lane = (stream, lane[1] + 1)
-        busy_until[lane] = start_ns + duration_ns
+    track = np.zeros(len(events), np.int64)
+    for stream in sorted(set(events["stream"].tolist())):
+        own = events["stream"] == stream
+        lane = _lanes(events[own])
+        new = [(stream, number) for number in range(lane.max() + 1)]
+        numbers = [tracks.setdefault(key, _FIRST_STREAM_TRACK + len(tracks)) for key in new]
+        track[own] = np.array(numbers)[lane]
+    launches, launch = encode(summary.rows[["kernel", "shape"]][events["entry"]].tolist())
+    told = np.empty((len(launches), 3), object)
+    for index, (kernel, shape) in enumerate(launches):
         name = summary.names.kernels[kernel]
-        yield _Slice(
-            name.label,
-            pid,
-            tracks.setdefault(lane, _FIRST_STREAM_TRACK + len(tracks)),
-            (origin_ns + start_ns) / 1e3,
-            duration_ns / 1e3,
-            name.family,
-            details.setdefault(
-                (kernel, shape), {"name": name.name, "launch": summary.names.shapes[shape]}
-            ),
-        )
+        details = {"name": name.name, "launch": summary.names.shapes[shape]}
+        told[index] = name.label, name.family, details
+    labels, families, arguments = told[launch].T
+    return map(
+        _Slice,
+        labels,
+        repeat(_pid(run.rank)),
+        track.tolist(),
+        ((origin_ns + events["start_ns"]) / 1e3).tolist(),
+        (events["duration_ns"] / 1e3).tolist(),
+        families,
+        arguments,
+    )
 
 
-def _ranges(summary: Summary, run: PlacedRun, origin_ns: int) -> list[_Slice]:
+def _lanes(events: Array) -> Array:
+    """Perfetto drops slices that overlap on a track, so a stream gets as many as it needs."""
+    start_ns, end_ns = events["start_ns"], events["start_ns"] + events["duration_ns"]
+    lane, left = np.zeros(len(events), np.int64), np.arange(len(events))
+    while len(left := left[1:][start_ns[left[1:]] < np.maximum.accumulate(end_ns[left])[:-1]]):
+        lane[left] += 1
+    return lane
+
+
+def _ranges(summary: Summary, run: PlacedRun, origin_ns: int) -> Iterator[_Slice]:
     """Each range from its first kernel to its last, but never before the previous one ends."""
-    rows, pid = summary.rows[run.events["entry"]], _pid(run.rank)
-    slices: list[_Slice] = []
-    opened: list[tuple[_Slice, int]] = []
-    reached_ns = 0
-
-    def close(depth: int) -> None:
-        while opened[depth:]:
-            each, since_ns = opened.pop()
-            each.dur = (reached_ns - since_ns) / 1e3
-
-    for (start_ns, duration_ns), (path, shared) in zip(
-        run.events[["start_ns", "duration_ns"]].tolist(),
-        rows[["path", "shared_depth"]].tolist(),
-        strict=True,
-    ):
-        names = summary.names.paths[path]
-        depth = min(shared, len(opened), len(names))
-        close(next((d for d in range(depth) if opened[d][0].name != names[d]), depth))
-        since_ns = max(start_ns, reached_ns)
-        for name in names[len(opened) :]:
-            slices.append(_Slice(name, pid, _RANGES_TRACK, (origin_ns + since_ns) / 1e3, 0))
-            opened.append((slices[-1], since_ns))
-        reached_ns = max(reached_ns, start_ns + duration_ns)
-    close(0)
-    return [each for each in slices if each.dur]
+    rows = summary.rows[run.events["entry"]]
+    used, path = np.unique(rows["path"], return_inverse=True)
+    paths = [summary.names.paths[index] for index in used.tolist()]
+    end_ns = np.maximum.accumulate(run.events["start_ns"] + run.events["duration_ns"])
+    start_ns = np.maximum(run.events["start_ns"], np.append(0, end_ns)[:-1])
+    for depth in range(max(map(len, paths), default=0)):
+        prefixes, prefix = encode(each[: depth + 1] for each in paths)
+        own = prefix[path]
+        first = np.flatnonzero((np.diff(own, prepend=NONE) != 0) | (rows["shared_depth"] <= depth))
+        duration_ns = end_ns[np.append(first[1:], len(own)) - 1] - start_ns[first]
+        shown = np.array([len(each) > depth for each in prefixes])[own[first]] & (duration_ns > 0)
+        yield from map(
+            _Slice,
+            [prefixes[index][-1] for index in own[first[shown]].tolist()],
+            repeat(_pid(run.rank)),
+            repeat(_RANGES_TRACK),
+            ((origin_ns + start_ns[first[shown]]) / 1e3).tolist(),
+            (duration_ns[shown] / 1e3).tolist(),
+        )
 
 
 def _track_names(rank: int, tracks: dict[tuple[int, int], int]) -> Iterator[dict[str, Any]]:

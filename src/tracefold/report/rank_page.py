@@ -11,11 +11,14 @@ from tracefold.report.pages import write_page
 from tracefold.settings import Settings
 
 
-def write_rank_page(path: Path, rank: Rank, summary: Summary, settings: Settings) -> None:
+def write_rank_page(
+    path: Path, rank: Rank, summary: Summary, settings: Settings, shares_a_gpu: bool = False
+) -> None:
     write_page(
         path,
         "rank.html",
         title=f"Rank {rank.rank} of {rank.world_size}",
+        shares_a_gpu=shares_a_gpu,
         notes=summary.info.notes,
         details=rank_details(summary, settings, MAX_PROBLEMS),
         coverages=[(rank.world_size, coverage([summary.info]))],

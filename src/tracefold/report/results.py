@@ -48,7 +48,10 @@ def write_results(folder: Path, merged: Merged, findings: Sequence[Finding], job
     )
     write_manifest(folder, manifest)
 
-    write = partial(_update_rank_files, folder=folder, settings=merged.context.settings)
+    shared = {world.world_size for world in merged.worlds if world.shares_a_gpu}
+    write = partial(
+        _update_rank_files, folder=folder, settings=merged.context.settings, shared=shared
+    )
     map_with_progress(write, ranks, jobs, "writing the ranks' tables")
     write_kernels(folder / "kernels.parquet", ranks)
     for name, table in TABLES.items():
@@ -71,21 +74,25 @@ def write_results(folder: Path, merged: Merged, findings: Sequence[Finding], job
     return manifest
 
 
-def write_rank_files(stem: Path, rank: Rank, settings: Settings) -> None:
+def write_rank_files(
+    stem: Path, rank: Rank, settings: Settings, shares_a_gpu: bool = False
+) -> None:
     """Write the tree table as `stem` with .csv and with .html."""
     summary = load_summary(rank.summary)
     write_csv(Path(f"{stem}.csv"), *tree_csv(rank_table(summary)))
-    write_rank_page(Path(f"{stem}.html"), rank, summary, settings)
+    write_rank_page(Path(f"{stem}.html"), rank, summary, settings, shares_a_gpu)
 
 
-def _update_rank_files(rank: Rank, folder: Path, settings: Settings) -> None:
+def _update_rank_files(rank: Rank, folder: Path, settings: Settings, shared: set[int]) -> None:
+    shares_a_gpu = rank.world_size in shared
     stem, memo = folder / rank.name, rank.summary.with_suffix(".written.json")
 
     def state() -> str:
-        return repr([(name, stamp(Path(name))) for name in (f"{stem}.csv", f"{stem}.html")])
+        stamps = [(name, stamp(Path(name))) for name in (f"{stem}.csv", f"{stem}.html")]
+        return repr([*stamps, shares_a_gpu])
 
     if not memo.exists() or memo.read_text(encoding="utf-8") != state():
-        write_rank_files(stem, rank, settings)
+        write_rank_files(stem, rank, settings, shares_a_gpu)
         write_text(memo, state())
 
 

@@ -1,6 +1,8 @@
 """The data of the scaling curves and of the roofline."""
 
+from collections import defaultdict
 from collections.abc import Sequence
+from itertools import zip_longest
 from typing import Any
 
 import msgspec
@@ -8,12 +10,7 @@ import numpy as np
 
 from tracefold.findings.finding import path_text
 from tracefold.merge.scaling import Scaling
-from tracefold.report.page.budget import (
-    ROOFLINE_BYTES,
-    SCALING_BYTES,
-    clipped,
-    fit,
-)
+from tracefold.report.page.budget import ROOFLINE_BYTES, SCALING_BYTES, clipped, fit
 from tracefold.roofline.layers.merge import LayerRoofline
 from tracefold.roofline.layers.output import layers_page_data
 
@@ -62,7 +59,11 @@ def roofline_data(roofline: LayerRoofline | None) -> msgspec.Raw | None:
     if roofline is None:
         return None
     data = layers_page_data(roofline)
-    points = sorted(data["points"], key=lambda point: -(point["time_us"] or 0))
+    problems = defaultdict(list)
+    for point in sorted(data["points"], key=lambda point: -(point["time_us"] or 0)):
+        problems[point["world_size"], point["problem"]].append(point)
+    # The problems take turns, so that a cut costs each of them its shortest layers.
+    points = [point for turn in zip_longest(*problems.values()) for point in turn if point]
     return fit(
         lambda count: {
             "points": [{key: _short(p.get(key)) for key in _POINT} for p in points[:count]],

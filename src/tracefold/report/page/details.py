@@ -6,8 +6,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from tracefold.classify.kernels import suggested_rule
+from tracefold.findings.finding import duration
 from tracefold.fold.summary import RankInfo, Summary
 from tracefold.merge.experiment import Merged
 from tracefold.merge.world import World
@@ -51,11 +53,23 @@ def rank_details(summary: Summary, settings: Settings, most_problems: int) -> di
         ),
         "arguments": _pairs(info.arguments, keep_none=True),
         "problems": [
-            (clipped(p.title), p, clipped(", ".join(summary.range_names(i)), _MAX_RANGES_TEXT))
-            for i, p in enumerate(info.problems[:most_problems])
+            _problem(summary, index) for index in range(min(len(info.problems), most_problems))
         ],
         "problems_left_out": len(info.problems[most_problems:]),
     }
+
+
+def _problem(summary: Summary, index: int) -> tuple[str, list[str], str]:
+    """Its title, its runs' counts and Totals, and its ranges."""
+    problem = summary.info.problems[index]
+    totals_us = summary.runs["total_us"][summary.runs["problem"] == index]
+    counts = (problem.runs_found, problem.warmup, problem.runs_kept)
+    times_us = (totals_us[0], np.median(totals_us), totals_us.max())
+    return (
+        clipped(problem.title),
+        [*(f"{count:,}" for count in counts), *map(duration, times_us)],
+        clipped(", ".join(summary.range_names(index)), _MAX_RANGES_TEXT),
+    )
 
 
 def coverage(infos: Sequence[RankInfo]) -> dict[str, Any]:
@@ -87,6 +101,7 @@ def experiment_details(
                 min(own),
                 rank_details(own[min(own)], merged.context.settings, most_problems),
                 _capture(world),
+                {rank: _traced(own[rank].info) for rank in sorted(own)},
             )
             for world, own in zip(merged.worlds, summaries, strict=True)
         ],
@@ -98,6 +113,10 @@ def experiment_details(
             if rule == clipped(rule, 1000)
         ],
     }
+
+
+def _traced(info: RankInfo) -> list[str]:
+    return [clipped(text or "–", 200) for text in (info.host, info.gpu.uuid, info.source)]
 
 
 def _capture(world: World) -> dict[str, str]:

@@ -21,6 +21,7 @@ MAX_FINDINGS = 60
 MAX_BARS = 100
 _MAX_TEXT = 1000
 _MAX_FOCUS = 600
+_NOTABLE_SHARE = 0.001
 
 _VIEW_NAMES = {
     "table": "Table",
@@ -36,6 +37,7 @@ _EVIDENCE = {
     "exposed_communication": ("ranks", "timeline"),
     "launch_bound": ("timeline",),
     "scaling": ("scaling",),
+    "broken_trace": (),
     "differing_runs": ("table",),
     **dict.fromkeys(("rank_groups", "unmatched_communication", "missing_problem"), ("ranks",)),
     **dict.fromkeys(("roofline", "above_roof", "no_roof", "roofline_coverage"), ("roofline",)),
@@ -60,6 +62,7 @@ def first_screen(merged: Merged, findings: Sequence[Finding]) -> dict[str, Any]:
     seen = {family for _, own in bars for bar in own for family, _, _ in bar.families}
     return {
         "facts": _facts(merged),
+        "arguments": _arguments(merged.worlds[-1]),
         "absent": list(_absent(merged)),
         "findings": shown_findings(findings),
         "findings_left_out": len(findings[MAX_FINDINGS:]),
@@ -106,7 +109,7 @@ def _facts(merged: Merged) -> dict[str, str]:
     hosts = {info.host for info in infos if info.host}
     sizes = [f"{world.world_size:,}" for world in merged.worlds]
     gpu_ns = sum(info.coverage.gpu_ns for info in infos)
-    outside_ns = sum(info.coverage.outside_ns for info in infos)
+    outside = sum(info.coverage.outside_ns for info in infos) / (gpu_ns or 1)
     receipts = [world.receipt for world in merged.worlds if world.receipt]
     facts = {
         "GPU": commonest(info.gpu.name for info in infos) or "not in the trace",
@@ -117,13 +120,18 @@ def _facts(merged: Merged) -> dict[str, str]:
         else commonest(hosts),
         "Problems": f"{len(problems):,}",
         "Runs averaged": f"{min(kept):,}" + (f" to {max(kept):,}" if len(kept) > 1 else ""),
-        "GPU time outside the runs": f"{outside_ns / gpu_ns:.1%}" if outside_ns else "",
+        "GPU time outside the runs": f"{outside:.1%}" if outside >= _NOTABLE_SHARE else "",
         "Only the range": clipped(merged.context.settings.module or ""),
         "Captured": min((receipt.started[:10] for receipt in receipts), default=""),
         "Command": commonest(receipt.command for receipt in receipts[:1]),
         "Traced with": commonest(info.tool for info in infos),
     }
     return {name: value for name, value in facts.items() if value}
+
+
+def _arguments(world: World) -> str:
+    given = next(iter(world.infos.values())).arguments.items()
+    return clipped(", ".join(f"{key}={value}" for key, value in given if value is not None), 200)
 
 
 def commonest(values: Iterable[str | None], most: int = 3) -> str:

@@ -87,7 +87,7 @@ def held_data(held: Held, export: bytes, exported: int, worlds: int) -> dict[str
 
 
 def _timelines(held: Held, most_bytes: int) -> list[msgspec.Raw]:
-    """Typical runs by the ranks' notability, then the runs to set side by side, while they fit."""
+    """While they fit: the first rank's typical runs, the most telling problem's runs, the rest."""
     wanted: list[tuple[int, int, Array, dict[str, Any]]] = []
     problem_of = {title: index for index, title in enumerate(held.placed)}
     for rank, summary in held.summaries.items():
@@ -100,6 +100,14 @@ def _timelines(held: Held, most_bytes: int) -> list[msgspec.Raw]:
         for run in runs if len(runs) > 1 else ():
             place = {"offsetNs": run.offset_ns, "aligned": run.aligned}
             wanted.append((run.rank, index, run.events, place))
+
+    problems, first_rank = held.world.problems[:MAX_PROBLEMS], next(iter(held.summaries))
+    weights = [
+        (max((s.excess_us for s in p.stragglers), default=0), np.median(p.times["compute_us"]))
+        for p in problems
+    ]
+    telling = weights.index(max(weights))
+    wanted.sort(key=lambda w: (w[0] != first_rank or "typical" not in w[3], w[1] != telling))
 
     timelines: list[msgspec.Raw] = []
     for rank, index, events, more in wanted:

@@ -51,6 +51,7 @@ def _problem(problem: Problem, notable: Collection[int], most_bytes: int) -> msg
         }
         if layer_us is None or median_us is None:
             return data | {"layers": [], "layersInAll": 0}
+        leading = _leading(layer_us, median_us[times["group"]])
         return data | {
             "layersInAll": len(layers),
             "layers": [
@@ -60,7 +61,7 @@ def _problem(problem: Problem, notable: Collection[int], most_bytes: int) -> msg
                     "us": _tenths(layer_us[chosen, index]),
                     "medians": _tenths(median_us[groups, index]),
                 }
-                for index in _leading(layer_us, median_us[times["group"]], amount - 1)
+                for index in sorted(leading[: amount - 1], key=lambda i: (layers[i][1], i))
             ],
         }
 
@@ -90,13 +91,13 @@ def _by_layer(problem: Problem) -> tuple[list[Layer], Array, Array]:
     return layers, layer_us, median_us
 
 
-def _leading(layer_us: Array, median_us: Array, most: int) -> list[int]:
-    """In the model's order: the layers in which some rank differs most, and the longest."""
+def _leading(layer_us: Array, median_us: Array) -> list[int]:
+    """In turn, the layers in which some rank differs most, and the longest."""
     excess_us = np.nan_to_num(np.abs(layer_us - median_us)).max(axis=0)
     by_excess = np.argsort(-excess_us, kind="stable")
     by_time = np.argsort(-np.nan_to_num(layer_us).max(axis=0), kind="stable")
     in_turn = np.column_stack([by_excess, by_time]).ravel().tolist()
-    return sorted(list(dict.fromkeys(in_turn))[: min(most, MAX_LAYERS)])
+    return list(dict.fromkeys(in_turn))[:MAX_LAYERS]
 
 
 def _collectives(problem: Problem, most: int) -> list[dict[str, Any]]:

@@ -32,6 +32,7 @@ function chart(description, options, draw) {
       ...options,
     });
     plot.toolbar.logo = null;
+    plot.toolbar.active_drag = plot.toolbar.tools.find((tool) => tool instanceof Bokeh.BoxZoomTool);
     const font = getComputedStyle(document.body).fontFamily;
     for (const axis of [...plot.xaxes, ...plot.yaxes]) {
       axis.setv({
@@ -50,6 +51,7 @@ function chart(description, options, draw) {
     const ready = draw(plot);
     const view = await Bokeh.Plotting.show(plot, frame);
     drawn.set(frame, view);
+    frame.ondblclick = () => view.reset();
     ready?.(view);
     frame.dataset.drawn = "";
   });

@@ -106,7 +106,7 @@ function block(nodes) {
   const names = distinct(ranges.map((node) => unnumbered(node.name)));
   const name = ranges.length
     ? names.slice(0, 3).join(" + ") + (names.length > 3 ? " + …" : "")
-    : `${children.length} kernels from ${children[0].name}`;
+    : `A block of ${children.length} kernels`;
   return { name, isBlock: true, depth: nodes[0].depth - 1, rows: children.flatMap((node) => node.rows), children };
 }
 

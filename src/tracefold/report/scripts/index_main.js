@@ -35,8 +35,8 @@ addEventListener("click", (event) => {
   event.preventDefault();
   const { theme, unit } = state;
   state = {};
-  go({ theme, unit, ...readState(href) }, true);
   scrollTo(0, 0);
+  go({ theme, unit, ...readState(href) }, true);
 });
 
 addEventListener("keydown", (event) => {
@@ -49,6 +49,8 @@ byId("theme").onclick = () => {
   go({ theme: isDark ? "light" : "dark" });
 };
 
-addEventListener("beforeprint", () => document.querySelectorAll("details").forEach((each) => (each.open = true)));
+addEventListener("beforeprint", () => {
+  for (const each of document.querySelectorAll("details")) each.open = true;
+});
 
 start(showView);

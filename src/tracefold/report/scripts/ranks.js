@@ -80,19 +80,29 @@ function stragglerMarks(plot, data, y) {
   marks(plot, "scatter", data.stragglers, shape, (rank) => [`rank ${rank}`, "a straggler"]);
 }
 
+const columnChart = (data, options) => ({
+  x_range: [-0.5, data.rank.length - 0.5],
+  x_axis_label: "rank",
+  tools: "xbox_zoom,xpan,reset,save",
+  ...options,
+});
+
+/** Lines, since among a thousand stacked bars one would not be seen. */
 function splitChart(data) {
-  const pieces = data.rank.flatMap((rank, i) => {
-    const tops = running(PARTS.map(([key]) => data.times[key][i] ?? 0));
-    return PARTS.map(([, , colour], n) => ({ i, colour, bottom: tops[n - 1] ?? 0, top: tops[n] })).filter((p) => p.top > p.bottom);
-  });
-  const highest = most(pieces.map((piece) => piece.top));
-  const options = { height: 280, x_range: [-0.5, data.rank.length - 0.5], y_range: [0, highest * 1.1], x_axis_label: "rank", y_axis_label: "µs per run", tools: "xbox_zoom,xpan,reset,save" };
+  const parts = PARTS.filter(([key]) => data.times[key].some(Boolean));
+  const highest = most(parts.flatMap(([key]) => data.times[key])) || 1;
+  const columns = data.rank.map((_, i) => i);
+  const options = columnChart(data, { height: 280, y_range: [-0.03 * highest, 1.15 * highest], y_axis_label: "µs per run" });
   return chart("Compute, transfer and wait of every rank", options, (plot) => {
     rankAxis(plot, data);
     plainNumbers(plot.yaxes[0]);
-    const shape = { left: (p) => p.i - 0.5, right: (p) => p.i + 0.5, top: (p) => p.top, bottom: (p) => p.bottom, fill_color: (p) => p.colour, line_color: (p) => p.colour };
-    marks(plot, "quad", pieces, shape, ({ i }) => [`rank ${data.rank[i]}`, ...PARTS.map(([key, name]) => data.times[key][i] && `${name}: ${duration(data.times[key][i])}`)]);
-    stragglerMarks(plot, data, highest * 1.05);
+    for (const [key, , colour] of parts.toReversed()) {
+      marks(plot, "line", columns, { x: (i) => i, y: (i) => data.times[key][i] ?? NaN, line_color: colour, line_width: 2 });
+    }
+    const strip = { left: (i) => i - 0.5, right: (i) => i + 0.5, bottom: 0, top: highest, fill_alpha: 0, line_color: null };
+    const tooltip = (i) => [`rank ${data.rank[i]}`, ...parts.map(([key, name]) => `${name}: ${duration(data.times[key][i])}`)];
+    marks(plot, "quad", columns, strip, tooltip);
+    stragglerMarks(plot, data, 1.08 * highest);
   });
 }
 
@@ -113,19 +123,25 @@ function heatTable(data, listed, heading) {
     return el("td", { title: text, style: `background: ${heat(level)}` }, micros(layer.us[i]));
   };
   const number = (n) => data.rank.length > MAX_LISTED_RANKS && el("span.muted", `${n + 1}. `);
-  const rows = data.layers.map((layer, n) => el("tr", el("th", number(n), layerName(layer)), listed.map((i) => cell(layer, i))));
+  const rows = data.layers.map((layer, n) => el(layer.communicates ? "tr.communicates" : "tr", el("th", number(n), layerName(layer)), listed.map((i) => cell(layer, i))));
   const head = el("tr", el("th", "Layer"), listed.map((i) => el("th", heading(i))));
   return el("div.scroll", el("table.heat", el("thead", head), el("tbody", rows)));
 }
 
 function heatChart(data) {
   const cells = data.layers.flatMap((layer, n) => data.rank.map((_, i) => ({ layer, n, i, ...heatCell(data, layer, i) })));
-  const options = { height: 110 + 16 * data.layers.length, x_range: [-0.5, data.rank.length - 0.5], y_range: [0.5 - data.layers.length, 1.5], x_axis_label: "rank", y_axis_label: "layer, as below", tools: "xbox_zoom,xpan,reset,save" };
+  const options = columnChart(data, {
+    height: 110 + 16 * data.layers.length,
+    y_range: [0.5 - data.layers.length, 1.5],
+    y_axis_label: "layer, as below",
+  });
   return chart("Heat map of every rank by layer", options, (plot) => {
     rankAxis(plot, data);
     ticksAt(plot.yaxes[0], data.layers.map((_, n) => -n), data.layers.map((_, n) => String(n + 1)));
     plot.ygrids[0].visible = false;
-    // The outline keeps one hot rank of a thousand from being thinner than a pixel.
+    // An outline keeps a lone outlier from being thinner than a pixel. On many it would hide the rest.
+    const isStrong = (c) => Math.abs(c.level) > 0.5;
+    const strong = Map.groupBy(cells.filter(isStrong), (c) => c.n);
     cells.sort((a, b) => Math.abs(a.level) - Math.abs(b.level));
     const shape = {
       left: (c) => c.i - 0.5,
@@ -133,7 +149,7 @@ function heatChart(data) {
       top: (c) => 0.45 - c.n,
       bottom: (c) => -0.45 - c.n,
       fill_color: (c) => (c.layer.us[c.i] === null ? null : Math.abs(c.level) < 0.1 ? "rgba(120, 130, 143, 0.12)" : heat(c.level)),
-      line_color: (c) => (Math.abs(c.level) > 0.5 ? heat(c.level) : null),
+      line_color: (c) => (isStrong(c) && strong.get(c.n).length < data.rank.length / 20 ? heat(c.level) : null),
       line_width: 2,
     };
     marks(plot, "quad", cells, shape, (c) => [`rank ${data.rank[c.i]}`, layerName(c.layer), c.text]);

@@ -20,7 +20,7 @@ function showRoofline(container, { world, title }) {
     .map((point, i) => ({ ...point, number: i + 1 }));
   const placed = points.filter((point) => point.tflops > 0 && point.intensity > 0);
   const rows = points.slice(0, MAX_ROOFLINE_ROWS).map((point) => [
-    [el("span.muted", `${point.number}. `), el("span", { title: point.path }, point.label)],
+    [el("span.muted", `${point.number}.\u00a0`), el("span", { title: point.path }, point.label)],
     point.operation,
     micros(point.time_us),
     figures(point.tflops),
@@ -70,7 +70,7 @@ function rooflineChart(points, roofs, roofColour) {
     x_axis_type: "log",
     y_axis_type: "log",
     x_range: [left, right],
-    y_range: [least(ys) / 2, most(ys) * 2],
+    y_range: [least(ys) / 3, most(ys) * 2],
     x_axis_label: "FLOP per byte",
     y_axis_label: "TFLOP/s",
   };
@@ -93,8 +93,18 @@ function rooflineChart(points, roofs, roofColour) {
       `${duration(point.time_us)} per run: ${figures(point.tflops)} TFLOP/s, ${figures(point.tbps)} TB/s`,
       point.bound && `${percent(point.efficiency)} of the roof, ${point.bound}-bound`,
     ]);
-    const numbered = points.filter((point) => point.number <= NUMBERED_POINTS);
-    const text = { text: (point) => String(point.number), y_offset: (point) => size(point) / 2 + 2 };
-    marks(plot, "text", numbered, { ...place, ...text, text_align: "center", text_baseline: "top", text_color: INK, text_font_size: "12px" });
+    const labelled = points.filter((point) => point.number <= NUMBERED_POINTS);
+    const apart = (a, b, key, [from, to]) => Math.abs(Math.log(a[key] / b[key]) / Math.log(to / from));
+    const isNear = (a, b) => apart(a, b, "intensity", options.x_range) < 0.12 && apart(a, b, "tflops", options.y_range) < 0.07;
+    const hasRoom = (point) => !labelled.some((other) => other !== point && isNear(point, other));
+    marks(plot, "text", labelled, {
+      ...place,
+      text: (point) => (hasRoom(point) ? `${point.number}. ${shortened(point.label, 18)}` : String(point.number)),
+      y_offset: (point) => size(point) / 2 + 2,
+      text_align: "center",
+      text_baseline: "top",
+      text_color: INK,
+      text_font_size: "12px",
+    });
   });
 }

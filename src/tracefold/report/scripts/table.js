@@ -4,14 +4,14 @@
 const COMFORTABLE_LINES = 70;
 const CELLS_AT_ONCE = 12_000;
 const CLOSING_HELP = {
-  Overlap: "time that concurrent kernels count more than once",
-  Space: "gaps in which the GPU runs nothing",
-  Total: "from a run's first start to its last end",
+  Overlap: "time counted more than once",
+  Space: "the GPU is idle",
+  Total: "first start to last end",
 };
 
 /** Returns show(table, name), which draws that table as the state asks. */
 function tablePanel(container) {
-  let table, name, search, lastFocus, lines = [], batches = 1;
+  let table, name, search, kernelsUs, lastFocus, lines = [], batches = 1;
   const inUnit = (us, problem) => (state.unit !== "percent" ? us : (100 * us) / table.closing.Total[problem] || 0);
   const csv = () => tableCsv(table, search, inUnit);
   const button = (text, onclick, title) => el("button", { type: "button", onclick, title }, text);
@@ -27,7 +27,6 @@ function tablePanel(container) {
   const status = el("span.muted", { role: "status" });
   const notes = el("div");
   const grid = el("table.tree", { role: "treegrid", "aria-label": "Time per run", onkeydown: onKey });
-  const frame = el("div.scroll.frame", grid);
   fill(
     container,
     el(
@@ -48,11 +47,12 @@ function tablePanel(container) {
       status,
     ),
     notes,
-    frame,
     hint(
-      "A range shows the sum of its rows, and a folded one the sum of all its repeats. A dash means not launched. ",
-      el("span.screen", "Click a time for names, launch shapes and spread. Keys: / search, arrows move, Enter details, E each repeat."),
+      "Rows marked ×N are sums over N repeats. A dash means not launched. ",
+      el("span.screen", "Click a time for full names, launch shapes and spread."),
     ),
+    grid,
+    el("p.muted.screen", "Keys: / searches, the arrows move and open, Enter shows details, E shows each repeat."),
   );
   addEventListener("keydown", (event) => {
     if (event.key !== "/" || container.hidden || isTyping(event) || hasModifier(event)) return;
@@ -107,7 +107,7 @@ function tablePanel(container) {
       const text = (value) => micros(inUnit(value, problem)) + (state.unit === "percent" ? "%" : "");
       const spread = spreads?.[problem].map((repeat) => repeat.us);
       const cell = el("td", el("span", text(us)), spread?.length > 1 && el("small", `${between(spread, text)} each`));
-      cell.style.setProperty("--share", Math.min(1, Math.abs(us) / table.closing.Total[problem]) || 0);
+      cell.style.setProperty("--share", us / kernelsUs[problem] || 0);
       return cell;
     });
   }
@@ -115,6 +115,7 @@ function tablePanel(container) {
   function lineElement(line) {
     const { node, level } = line;
     const repeats = node.repeats?.length > 1 && node.repeats.length;
+    const { family } = node.rows[0].cells[0].kernel;
     const onclick = (event) => {
       if (event.target.closest("button")) unfold(line);
       else if (node.children && event.target.closest("th")) flip(line);
@@ -124,9 +125,10 @@ function tablePanel(container) {
     const label = el(
       "th.name",
       { scope: "row", title: node.name },
-      node.children ? el("i.twisty") : swatch(node.rows[0].cells[0].kernel.family),
+      node.children ? el("i.twisty") : swatch(family),
       el("span.label", node.name),
       (line.remark ?? node.remark) && el("span.muted", ` ${line.remark ?? node.remark}`),
+      !repeats && node.members?.length > 1 && el("span.muted", ` ×${node.members.length}`),
       repeats && el("button.count", { type: "button", tabindex: -1, title, "aria-pressed": line.showsEach }, `×${repeats}`),
     );
     label.style.setProperty("--level", level);
@@ -140,23 +142,26 @@ function tablePanel(container) {
     };
     const spreads = repeats && repeatTimes(table, node, search.matches);
     const cells = valueCells(timesOf(table, node.rows, search.matches), spreads || null);
-    line.element = el(`tr.${node.children ? "range" : "kernel"}.${line.isMarked ? "marked" : ""}`, attributes, label, cells);
+    line.element = el(`tr.${node.children ? "range" : `kernel.${family}`}.${line.isMarked ? "marked" : ""}`, attributes, label, cells);
     return [line.element, state.row === line.id && wideRow(rowDetail(table, node, search.matches))];
   }
 
   const wideRow = (content) => el("tr.wide", el("td", { colspan: table.problems.length + 1 }, content));
 
-  function foot() {
-    const row = (kind, text, help, times) =>
-      el(`tr.${kind}`, el("th.name", { scope: "row" }, el("span.label", text), help && el("span.muted", ` ${help}`)), valueCells(times));
-    const matched = (text, matches) => row("sum", text, "", timesOf(table, table.rows, matches));
+  function plainRow(kind, text, help, times) {
+    const label = el("th.name", { scope: "row" }, el("span.label", text), help && el("span.muted", ` ${help}`));
+    return el(`tr.${kind}`, label, valueCells(times));
+  }
+
+  function sumRows() {
+    const all = search.tests.length > 1 ? [["All matches, each row once", search.matches]] : [];
+    const sums = [...search.tests.map(({ term, matches }) => [`Sum of “${term}”`, matches]), ...all];
+    return sums.map(([text, matches]) => plainRow("sum", text, null, timesOf(table, table.rows, matches)));
+  }
+
+  function closingRows() {
     const closing = Object.entries(table.closing).filter(([text]) => !search.tests.length || text === "Total");
-    return el(
-      "tfoot",
-      search.tests.map(({ term, matches }) => matched(`Sum of “${term}”`, matches)),
-      search.tests.length > 1 && matched("All matches, each row once", search.matches),
-      closing.map(([text, times]) => row("closing", text, CLOSING_HELP[text], times)),
-    );
+    return closing.map(([text, times]) => plainRow("closing", text, CLOSING_HELP[text], times));
   }
 
   function showMore() {
@@ -167,6 +172,7 @@ function tablePanel(container) {
   return function show(next, nextName) {
     if (next !== table) batches = 1;
     [table, name, search] = [next, nextName, parseSearch(state.q)];
+    kernelsUs = timesOf(table, table.rows);
     const focus = state.focus ? parseFocus(table, state.focus) : null;
     const active = grid.contains(document.activeElement) && document.activeElement.closest("tr")?.dataset.id;
     lines = openLines(table, search, focus);
@@ -187,16 +193,18 @@ function tablePanel(container) {
       tableHead(table, state.unit === "percent" ? "Percent of Total" : "µs per run", chosen),
       el(
         "tbody",
+        sumRows(),
         shown.map(lineElement),
         shown.length < lines.length && wideRow(more),
         !lines.length && wideRow(hint(search.tests.length ? "No row matches." : "This rank launches nothing here.")),
       ),
-      foot(),
+      el("tfoot", closingRows()),
     );
+    grid.style.setProperty("--problems", table.problems.length);
     const current = shown.find((line) => line.id === active) ?? shown.find((line) => line.isMarked) ?? shown[0];
     current?.element.setAttribute("tabindex", 0);
     if (active) current?.element.focus({ preventScroll: true });
-    if (state.focus !== lastFocus && current?.isMarked) frame.scrollTop = current.element.offsetTop - frame.clientHeight / 2;
+    if (state.focus !== lastFocus && current?.isMarked) current.element.scrollIntoView({ block: "nearest" });
     lastFocus = state.focus;
   };
 }

@@ -6,8 +6,18 @@ const MAX_NAMES = 8;
 function repeatTimes(table, node, matches) {
   const each = node.members.map((member) => timesOf(table, member.rows, matches));
   return table.problems.map((_, problem) =>
-    each.map((times, i) => ({ us: times[problem], number: i + 1 })).filter(({ us }) => us !== null),
+    each.map((times, i) => ({ us: times[problem], index: i })).filter(({ us }) => us !== null),
   );
+}
+
+/** By the ranges in which the repeats differ, or else by its number. */
+function repeatName({ members, depth }, index) {
+  const rangesOf = (member) => member.rows[0].ranges.slice(0, depth);
+  const parts = rangesOf(members[index]).flatMap((range, level) => {
+    const differs = (key) => members.some((member) => rangesOf(member)[level]?.[key] !== range[key]);
+    return differs("name") ? range.name : differs("turn") ? `${range.name} no. ${range.turn}` : [];
+  });
+  return parts.join(" / ") || `no. ${index + 1}`;
 }
 
 function rowDetail(table, node, matches) {
@@ -24,9 +34,9 @@ function rowDetail(table, node, matches) {
     ["<Problem", (own, p) => table.problems[p].title],
     ["µs per run", (own, p) => micros(times[p])],
     ["Of Total", (own, p) => percent(times[p] / table.closing.Total[p], 1)],
-    ["Launches per run", (own, p) => figuresOrWhole(sum(own.map((cell) => cell.calls)) / runsOf(p))],
+    ["Launches", (own, p) => figuresOrWhole(sum(own.map((cell) => cell.calls)) / runsOf(p))],
     isRepeated && ["Each repeat, µs", (own, p) => repeatSpread(repeats[p])],
-    isRepeated && ["Longest repeat", (own, p) => `no. ${repeats[p].reduce((a, b) => (b.us > a.us ? b : a)).number}`],
+    isRepeated && ["<Longest repeat", (own, p) => repeatName(node, repeats[p].reduce((a, b) => (b.us > a.us ? b : a)).index)],
     !node.children && ["Std over runs, µs", (own) => between(own.map((cell) => cell.stdUs), (us) => us.toFixed(2))],
     !node.children && ["In runs", (own, p) => `${between(own.map((cell) => cell.present), String)} of ${runsOf(p)}`],
     !node.children && ["<Launch shape", (own) => few(own.map((cell) => cell.shape))],

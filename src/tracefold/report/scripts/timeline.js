@@ -70,7 +70,7 @@ function rangeBars(events) {
         const bar = bars.at(-1);
         [bar.start, bar.end] = [Math.min(bar.start, start), Math.max(bar.end, end)];
       } else if (range) {
-        const lane = depth ? `depth ${depth + 1}` : "ranges";
+        const lane = `range ${depth + 1}`;
         bars.push({ lane, start, end, colour: "#b9c8de", text: range.name, more: [row.path.slice(0, depth).join(" / ")] });
       }
       previous = range;
@@ -102,6 +102,7 @@ function alignedRuns(world, timelines, title) {
   return [
     el("p", "Each rank's middle run, shifted so that matched collectives end together. No clocks are compared."),
     loose.length > 0 && notice(`Not aligned, for lack of a matched collective, and so drawn from 0: rank ${loose.join(", ")}.`),
+    timelines.length < world.traced && hint(`These are ${timelines.length} of ${plural(world.traced, "rank")}.`),
     timelines.some((each) => each.cut) && notice("Only the start of the run is drawn."),
     bars.length > 0 && laneChart("One run on several ranks", timelines.map(laneOf), bars, []),
   ];
@@ -131,7 +132,7 @@ function laneChart(description, lanes, bars, moreLegend) {
       top: (bar) => y(bar) + (bar.isThin ? 0.2 : 0.4),
       bottom: (bar) => y(bar) - (bar.isThin ? 0.2 : 0.4),
       fill_color: colour,
-      line_color: (bar) => (bar.colour && !bar.isThin ? INK : null),
+      line_color: (bar) => (bar.isThin ? null : bar.colour ? INK : colour(bar)),
       line_width: 0.5,
     };
     const when = (bar) => `${duration(bar.end - bar.start)}, from ${duration(bar.start)}`;
@@ -151,7 +152,6 @@ function laneChart(description, lanes, bars, moreLegend) {
         names.data_source.data = columnsOf(items, text);
       };
       plot.x_range.change.connect(update);
-      view.el.addEventListener("dblclick", () => view.reset());
       update();
     };
   }

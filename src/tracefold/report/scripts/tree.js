@@ -39,7 +39,8 @@ function decodeTable(data) {
 }
 
 /**
- * A node has a name, its rows, and its `depth` in ranges; a kernel has no children.
+ * A node has a name, its rows, and its `depth` in ranges; a kernel has no children. A range's
+ * `turn` counts it among the neighbours of its name.
  *
  * Two layers in a row have the same path. A cell's `shared` says how many ranges it shares with its
  * problem's previous row, so a new instance opens where a problem leaves one that it has been in.
@@ -57,8 +58,11 @@ function instanceTree(rows) {
     }
     open.length = depth;
     for (const name of row.path.slice(depth)) {
-      const range = { name, depth: open.length + 1, rows: [], children: [] };
-      (open.at(-1) ?? root).children.push(range);
+      const siblings = (open.at(-1) ?? root).children;
+      const before = siblings.at(-1);
+      const turn = before?.children && unnumbered(before.name) === unnumbered(name) ? before.turn + 1 : 1;
+      const range = { name, turn, depth: open.length + 1, rows: [], children: [] };
+      siblings.push(range);
       open.push(range);
     }
     for (const range of open) range.rows.push(row);
