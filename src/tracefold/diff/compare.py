@@ -166,8 +166,13 @@ def _total(pair: Pair) -> dict[str, object]:
         "base_problem": pair.base.problem,
         "alike": pair.alike,
     }
-    for side, times, slowest in (("base", base, before), ("new", new, after)):
-        row[f"{side}_us"], row[f"{side}_std_us"] = slowest["total_us"], slowest["total_std_us"]
+    for side, times, half, own in (
+        ("base", base, pair.base, before),
+        ("new", new, pair.new, after),
+    ):
+        row[f"{side}_us"] = own["total_us"]
+        # The spread that the test goes by.
+        row[f"{side}_std_us"] = np.maximum(own["total_std_us"], half.totals["total_std_us"].mean())
         row[f"{side}_runs"], row[f"{side}_ranks"] = times.runs, times.ranks
     return row | {f"{part}_change_us": after[f"{part}_us"] - before[f"{part}_us"] for part in PARTS}
 

@@ -45,7 +45,7 @@ def range_changes(comparison: Comparison) -> pd.DataFrame:
     table = comparison.ranges
     figures = table[[*PROBLEM, "base_us", "new_us"]]
     paths = table["path"].tolist()
-    inside = [path.startswith(f"{above} / ") for above, path in pairwise([None, *paths])]
+    inside = [path.startswith(f"{above} / ") for above, path in pairwise(["", *paths])]
     repeats = figures.eq(figures.shift()).all(axis=1) & np.array(inside, bool)
     return _folded(table[~repeats].assign(name="", detail=""), comparison.totals)
 
@@ -93,7 +93,9 @@ def _folded(table: pd.DataFrame, totals: pd.DataFrame) -> pd.DataFrame:
     on_rank = folded["rank"] >= 0
     total_us = folded[PROBLEM].merge(totals, how="left")[["base_us", "new_us"]].max(axis=1)
     details = [
-        ", ".join(filter(None, [detail, f"slowest rank, {rank}: {time_us:+,.1f} µs" * (rank >= 0)]))
+        ", ".join(
+            filter(None, [detail, f"{time_us:+,.1f} µs on slowest rank {rank}" * (rank >= 0)])
+        )
         for detail, time_us, rank in folded[["detail", "max_change_us", "rank"]].to_numpy(object)
     ]
     return folded.assign(

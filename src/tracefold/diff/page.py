@@ -42,7 +42,6 @@ def write_diff_page(path: Path, comparison: Comparison, outcome: Outcome) -> Non
         outcome=outcome,
         totals=list(totals.itertuples()),
         details=details,
-        opened=detailed.index[0],
         counts=comparison.kernels["verdict"].value_counts().to_dict(),
         false_alarms=FALSE_ALARMS,
     )

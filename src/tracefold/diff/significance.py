@@ -16,7 +16,10 @@ FALSE_ALARMS = 0.01
 
 # GPU timestamps advance in steps of 32 ns or more, so runs that agree exactly prove no less spread.
 TICK_US = 0.032
-LEAST_CHANGE_US = 0.1
+
+# A kernel's time can shift by this much for many runs, with no change to the program. More runs do
+# not average that out, so only what goes beyond it is tested.
+LEAST_CHANGE_US = 0.3
 
 
 @dataclass(frozen=True)
@@ -35,7 +38,9 @@ class Times:
 def no_times(size: int, totals: pd.DataFrame) -> Times:
     """To be filled by `add_rank`, for each rank of `totals`."""
     slowest_rank = np.full(size, totals["rank"].min())
-    return Times(len(totals), int(totals["runs"].min()), *np.zeros((4, size)), slowest_rank)
+    mean_us, error_us, max_us, max_error_us = np.zeros((4, size))
+    runs = int(totals["runs"].min())
+    return Times(len(totals), runs, mean_us, error_us, max_us, max_error_us, slowest_rank)
 
 
 def add_rank(times: Times, rank: int, mean_us: Array, error_us: Array) -> None:
@@ -65,26 +70,30 @@ def total_times(totals: pd.DataFrame) -> Times:
 def p_values(base: Times, new: Times) -> tuple[Array, Array]:
     """Of the change in the ranks' mean, and on the slowest rank. NaN with a single run.
 
-    Each allows for there being two tests, and the second for the choice among the ranks.
+    Each allows for there being two tests.
     """
-    runs, ranks = (base.runs, new.runs), max(base.ranks, new.ranks)
+    runs = (base.runs, new.runs)
     of_mean = welch(new.mean_us - base.mean_us, (base.error_us, new.error_us), runs)
-    if ranks == 1:
+    if base.ranks == new.ranks == 1:
         return of_mean, of_mean
-    # A few runs can make one rank look steadier than it is, and the slowest is picked from many.
-    errors_us = [np.maximum(side.max_error_us, side.error_us) for side in (base, new)]
-    of_max = welch(new.max_us - base.max_us, (errors_us[0], errors_us[1]), runs)
-    return np.minimum(2 * of_mean, 1), np.minimum(2 * ranks * of_max, 1)
+    # Noise alone lifts the largest of many means, and by more on the side with fewer runs.
+    before, after = (side.error_us * np.sqrt(2 * np.log(side.ranks)) for side in (base, new))
+    change_us = new.max_us - base.max_us
+    beyond_us = np.abs(change_us) - np.maximum(np.sign(change_us) * (after - before), 0)
+    # A few runs can make one rank look steadier than it is.
+    before, after = (np.maximum(side.max_error_us, side.error_us) for side in (base, new))
+    of_max = welch(np.maximum(beyond_us, 0), (before, after), runs)
+    return np.minimum(2 * of_mean, 1), np.minimum(2 * of_max, 1)
 
 
 def welch(change_us: Array, errors_us: tuple[Array, Array], runs: tuple[int, int]) -> Array:
-    """The two-sided p-value of Welch's t-test."""
+    """The two-sided p-value of Welch's t-test, for a change of more than LEAST_CHANGE_US."""
     if min(runs) < 2:
         return np.full(len(change_us), np.nan)
     a, b = (np.maximum(error**2, TICK_US**2 / n) for error, n in zip(errors_us, runs, strict=True))
     freedom = (a + b) ** 2 / (a**2 / (runs[0] - 1) + b**2 / (runs[1] - 1))
-    p = 2 * stdtr(freedom, -np.abs(change_us) / np.sqrt(a + b))
-    return np.where(np.abs(change_us) < LEAST_CHANGE_US, 1.0, p)
+    beyond_us = np.maximum(np.abs(change_us) - LEAST_CHANGE_US, 0)
+    return 2 * stdtr(freedom, -beyond_us / np.sqrt(a + b))
 
 
 def holm(p: Array) -> Array:

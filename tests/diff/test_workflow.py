@@ -1,0 +1,86 @@
+"""Comparisons in the config."""
+
+import os
+import shutil
+from types import SimpleNamespace
+
+import pandas as pd
+import pytest
+from support.tools import ROOT
+from support.versions import edited_copy, row, slow_down
+from support.workflow import Project
+
+from tracefold.cli.main import main
+from tracefold.config.model import parse_config
+from tracefold.errors import InputError
+from tracefold.workflow.comparisons import ComparisonJobs
+from tracefold.workflow.plan import plan_experiments
+
+TRACE = ROOT / "examples/decode_graph/report_np1_rank0.sqlite"
+EXPERIMENTS = {
+    "old": {"command": "true"},
+    "moe": {"command": "true", "module": "MoE"},
+    "mine": {"command": "run {tp}", "grid": {"tp": [1, 2]}},
+}
+
+
+def planned(name="c", **keys):
+    config = parse_config({"experiments": EXPERIMENTS, "comparisons": {name: keys}}, "config")
+    return ComparisonJobs(config, plan_experiments(config))
+
+
+def test_variants_and_results_folders_wait_for_their_reports():
+    jobs = planned(base="./results/old/", new="mine-tp=2", fail_above="2.5 %")
+    assert list(map(str, jobs.inputs(SimpleNamespace(name="c")))) == [
+        "results/old/.tracefold/report.json",
+        "results/mine-tp=2/.tracefold/report.json",
+    ]
+    assert jobs.config.comparisons["c"].fail_above == 2.5
+
+
+@pytest.mark.parametrize(
+    ("keys", "said"),
+    [
+        ({"new": "odl"}, "comparisons.c: 'odl' is no experiment.*Did you mean 'old'"),
+        ({"new": "mine"}, "Name one variant: mine-tp=1, mine-tp=2"),
+        ({"new": "moe"}, "only the module 'MoE'"),
+        ({"new": str(TRACE.parent)}, "list them as an experiment's `traces`"),
+        ({"new": "old", "fail_above": -1}, "fail_above"),
+        ({"new": "old", "fail_above": True}, "give a percentage"),
+        ({"new": "old", "name": "OLD"}, "share its folder"),
+        ({"new": "old", "name": "mine-tp=1"}, "share its folder"),
+    ],
+)
+def test_a_mistake_is_refused_before_any_capture(keys, said):
+    with pytest.raises(InputError, match=said):
+        planned(base="old", **keys)
+
+
+def test_a_baseline_replaced_by_older_files_changes_the_job(results):
+    baseline = results([row("p", "a", 10)])
+    jobs, name = planned(base=str(baseline), new="old"), SimpleNamespace(name="c")
+    before = jobs.job(name)
+    os.utime(results([row("p", "a", 20)]) / "totals.csv", (0, 0))
+    shutil.copy2(baseline.with_name("side1") / "totals.csv", baseline)
+    assert jobs.job(name) != before
+
+
+def test_a_failed_gate_fails_the_run_and_keeps_the_comparison(tmp_path):
+    assert main(["report", str(TRACE), "-o", str(tmp_path / "stored baseline")]) == 0
+    kernels = pd.read_parquet(tmp_path / "stored baseline/kernels.parquet")
+    with edited_copy(TRACE, tmp_path / "slow") as database:
+        slow_down(database, set(kernels["name"][kernels["family"] == "attention"]), 1.5)
+    comparison = {"base": "stored baseline", "new": "slow", "fail_above": 5}
+    config = {"experiments": {"slow": {"traces": "slow"}}, "comparisons": {"pr": comparison}}
+    project = Project(tmp_path, config)
+    project.run(succeeds=False)
+    assert "Gate failed" in project.output
+    assert pd.read_csv(tmp_path / "results/pr/diff.csv")["significant"].sum() == 12
+    assert (tmp_path / "results/pr/index.html").exists()
+    # Without its marker, the next run checks the gate again.
+    assert not (tmp_path / "results/pr/.tracefold/comparison_checked").exists()
+
+    comparison["fail_above"] = 50
+    project.run()
+    assert (tmp_path / "results/pr/.tracefold/comparison_checked").exists()
+    assert "Gate passed" in (tmp_path / "results/pr/diff.md").read_text(encoding="utf-8")

@@ -1,0 +1,100 @@
+"""Second versions to compare with: edited copies of real traces, and synthetic results."""
+
+import shutil
+import sqlite3
+from contextlib import closing, contextmanager
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tracefold.files import write_csv
+from tracefold.report.manifest import Manifest, write_manifest
+from tracefold.report.parquet import SCHEMA
+from tracefold.settings import Settings
+
+KERNELS = "CUPTI_ACTIVITY_KIND_KERNEL"
+GPU_TABLES = [KERNELS, "CUPTI_ACTIVITY_KIND_MEMCPY", "CUPTI_ACTIVITY_KIND_MEMSET"]
+
+
+@contextmanager
+def edited_copy(trace, folder):
+    folder.mkdir(parents=True, exist_ok=True)
+    shutil.copyfile(trace, folder / trace.name)
+    with closing(sqlite3.connect(folder / trace.name)) as database, database:
+        yield database
+
+
+def slow_down(database, names, factor):
+    """Stretch the kernels of these full names, and delay all that follows each of them."""
+    rows = database.execute(
+        f"SELECT k.rowid, start, end, value FROM {KERNELS} k "
+        "JOIN StringIds s ON s.id = demangledName ORDER BY end"
+    )
+    slow = np.array([row[:3] for row in rows if row[3] in names])
+    extra_ns = ((slow[:, 2] - slow[:, 1]) * (factor - 1)).round().astype(int)
+    delay_ns = np.append(0, extra_ns.cumsum())
+    database.create_function(
+        "delay", 1, lambda start: int(delay_ns[slow[:, 2].searchsorted(start, side="right")])
+    )
+    present = {name for (name,) in database.execute("SELECT name FROM sqlite_master")}
+    for table in present.intersection(GPU_TABLES):
+        database.execute(
+            f"UPDATE {table} SET start = start + delay(start), end = end + delay(start)"
+        )
+    database.executemany(
+        f"UPDATE {KERNELS} SET end = end + ? WHERE rowid = ?",
+        zip(extra_ns.tolist(), slow[:, 0].tolist(), strict=True),
+    )
+
+
+def keep_every_other_run(database, parity, warmup_times):
+    """Remove the range of every second run after each problem's warm-up."""
+    rows = database.execute(
+        "SELECT e.rowid, globalTid, coalesce(text, value) AS title FROM NVTX_EVENTS e "
+        "LEFT JOIN StringIds s ON s.id = textId WHERE title GLOB 'b=* s=*' ORDER BY start"
+    )
+    runs = {}
+    for rowid, *problem in rows:
+        runs.setdefault(tuple(problem), []).append((rowid,))
+    for own in runs.values():
+        dropped = own[warmup_times + 1 - parity :: 2]
+        database.executemany("DELETE FROM NVTX_EVENTS WHERE rowid = ?", dropped)
+
+
+def row(path, kernel, mean_us, std_us=0.1, family="gemm"):
+    return {
+        "path": path.split("/") if isinstance(path, str) else path,
+        "kernel": kernel,
+        "name": f"void {kernel}",
+        "family": family,
+        "mean_us": mean_us,
+        "std_us": std_us,
+    }
+
+
+def synthetic_results(folder, tables, runs=10, total_std_us=1.0, **manifest):
+    """A results folder of `tables`: (world size, rank, problem) to rows. Total is their sum."""
+    folder.mkdir(parents=True)
+    kernels, totals = [], []
+    unknown = {"std_us": None} if runs == 1 else {}
+    for (size, rank, problem), rows in sorted(tables.items(), key=lambda item: item[0][:2]):
+        place = {"world_size": size, "rank": rank, "problem": problem, "runs": runs, "calls": runs}
+        kernels += [place | each | unknown | {"row": i} for i, each in enumerate(rows)]
+        total_us = sum(each["mean_us"] for each in rows)
+        spread_us = None if unknown else total_std_us
+        totals.append([size, rank, problem, runs, total_us, 0.0, 0.0, total_us, spread_us])
+    pq.write_table(pa.Table.from_pylist(kernels, SCHEMA), folder / "kernels.parquet")
+    header = "world_size rank problem runs kernels_us overlap_us space_us total_us total_std_us"
+    write_csv(folder / "totals.csv", header.split(), totals)
+    whole = {
+        "format_version": 1,
+        "tracefold_version": "0.1.0",
+        "complete": True,
+        "settings": Settings(),
+        "failures": [],
+        "unknown_kernels": 0,
+        "files": ["kernels.parquet", "totals.csv"],
+    }
+    write_manifest(folder, Manifest(**whole | manifest))
+    return folder
