@@ -3,7 +3,6 @@ from functools import partial
 
 from tracefold.workflow.capture import CaptureJobs, gpu_job_resources
 
-gpu_job = partial(gpu_job_resources, CONFIG, workflow)
 CAPTURE_JOBS = CaptureJobs(CONFIG, workflow)
 TARGETS += CAPTURE_JOBS.receipts
 
@@ -26,7 +25,7 @@ rule record_capture:
     conda:
         partial(CAPTURE_JOBS.conda_env, default=ROOT / "envs/gpu.yaml")
     resources:
-        **gpu_job(CAPTURE_JOBS.shape),
+        **gpu_job_resources(CONFIG, workflow, CAPTURE_JOBS.shape),
     params:
         python=PYTHON,
         reason=CAPTURE_JOBS.reason,

@@ -3,6 +3,7 @@
 import argparse
 import copy
 import functools
+import inspect
 import os
 import statistics
 
@@ -11,11 +12,13 @@ import transformers
 from tracefold_annotate import Benchmark
 
 
-def decode(model: torch.nn.Module, token: torch.Tensor, cache: transformers.Cache) -> None:
+def decode(
+    model: torch.nn.Module, token: torch.Tensor, cache: transformers.Cache, keyword: str
+) -> None:
     # A step appends to its cache. On a shallow copy, every run meets the same one.
     scratch = copy.copy(cache)
     scratch.layers = [copy.copy(layer) for layer in cache.layers]
-    model(token, past_key_values=scratch, use_cache=True)
+    model(token, use_cache=True, **{keyword: scratch})
 
 
 def main() -> None:
@@ -33,6 +36,9 @@ def main() -> None:
     config = transformers.AutoConfig.from_pretrained(options.config)
     with device:
         model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).eval()
+    # transformers renamed this argument within version 5.
+    parameters = inspect.signature(model.forward).parameters
+    keyword = "cache" if "cache" in parameters else "past_key_values"
 
     benchmark = Benchmark(model, graphs=options.mode == "graphs", model_type=config.model_type)
     with torch.no_grad(), benchmark:
@@ -40,7 +46,8 @@ def main() -> None:
             prompt = torch.randint(config.vocab_size, (batch_size, options.length), device=device)
             prefill = functools.partial(model, prompt, use_cache=True, logits_to_keep=1)
             prefill_us = benchmark.run(prefill, batch_size=batch_size, seq_len_q=options.length)
-            step = functools.partial(decode, model, prompt[:, -1:], prefill().past_key_values)
+            cache = next(v for v in prefill().values() if isinstance(v, transformers.Cache))
+            step = functools.partial(decode, model, prompt[:, -1:], cache, keyword)
             decode_us = benchmark.run(step, batch_size=batch_size, seq_len_kv_cache=options.length)
             print(
                 f"b={batch_size}: prefill {statistics.mean(prefill_us):.1f} us, "

@@ -1,5 +1,6 @@
 """Decoder layers with random weights, split over ranks by tensor parallelism."""
 
+import functools
 from dataclasses import dataclass
 
 import torch
@@ -7,6 +8,9 @@ from torch import Tensor, distributed, nn
 from torch.nn import functional
 from torch.nn.attention.bias import causal_lower_right
 from tracefold_ops import grouped_gemm, rms_norm, silu_and_mul
+
+# Made once, since this kind of tensor cannot be made while operations are being counted.
+chunk_mask = functools.cache(causal_lower_right)
 
 
 @dataclass(frozen=True)
@@ -88,7 +92,7 @@ class Attention(nn.Module):
         cache[0, :, :, total - length :] = k
         cache[1, :, :, total - length :] = v
         # is_causal aligns the mask top left, which is wrong once there is a cache.
-        mask = causal_lower_right(length, total) if 1 < length < total else None
+        mask = chunk_mask(length, total) if 1 < length < total else None
         mixed = functional.scaled_dot_product_attention(
             q, cache[0], cache[1], mask, is_causal=1 < length == total, enable_gqa=True
         )

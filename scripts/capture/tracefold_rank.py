@@ -68,7 +68,7 @@ def rank_variables(job: dict[str, Any], given: dict[str, str]) -> dict[str, str]
         given["LOCAL_WORLD_SIZE"] = per_node[int(given["SLURM_NODEID"])]
     names = next(names for names in RANK_VARIABLES[job["launcher"]] if names[0] in given)
     rank, local_rank, local_size = (int(given[name]) for name in names)
-    variables = {}
+    variables: dict[str, str] = {}
     gpus = [gpu for gpu in given.get("CUDA_VISIBLE_DEVICES", "").split(",") if gpu]
     each = job["gpus_per_rank"]
     if job["shared_gpus"]:

@@ -18,6 +18,7 @@ from tracefold.errors import InputError
 
 POLL_S = 0.05
 GRACE_S = 10
+MAX_LOCAL_RANKS = 64
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
 
@@ -32,6 +33,13 @@ class Placement:
     slurm_job: str | None = None
     shared_gpus: bool = False
     descriptors: list[int] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Interruption:
+    cause: str
+    from_outside: bool
+    """A signal or the time limit, for which no rank is to blame."""
 
 
 @contextmanager
@@ -53,6 +61,8 @@ def place(
             return
         if allocation.nodes > 1:
             raise InputError(f"the launcher local cannot use {allocation.nodes} nodes: use srun")
+    if world_size > MAX_LOCAL_RANKS:
+        raise InputError(f"at most {MAX_LOCAL_RANKS} ranks run locally: use `--profile slurm`")
     needed = world_size * keys.gpus_per_rank
     with claim_gpus(needed, keys.share_gpus) as claim:
         if launcher == "mpirun":
@@ -75,7 +85,15 @@ def _in_allocation(
     submitted: bool,
     cpus_per_rank: int | None,
 ) -> Placement:
-    nodes = min(allocation.nodes, world_size)
+    nodes = allocation.nodes
+    if not submitted:
+        fit = allocation.gpus_per_node // keys.gpus_per_rank
+        if world_size > fit * nodes:
+            raise InputError(
+                f"{world_size} ranks do not fit in Slurm job {allocation.job}, which has {nodes} "
+                f"nodes of {allocation.gpus_per_node} GPUs"
+            )
+        nodes = math.ceil(world_size / fit)
     per_node = math.ceil(world_size / nodes)
     variables = {}
     if launcher == "srun":
@@ -112,7 +130,9 @@ def _mpirun(keys: CaptureKeys, world_size: int, per_node: int) -> list[str]:
     return ["mpirun", "-np", str(world_size), *layout, *keys.launcher_flags]
 
 
-def run_ranks(placement: Placement, command: list[str], log: Path, limit_s: int) -> str | None:
+def run_ranks(
+    placement: Placement, command: list[str], log: Path, limit_s: int
+) -> Interruption | None:
     """Run to the end, the first failure, a signal or the limit. Return what cut it short."""
     with ExitStack() as stack:
         received = stack.enter_context(_noting_signals())
@@ -135,13 +155,14 @@ def run_ranks(placement: Placement, command: list[str], log: Path, limit_s: int)
         while True:
             codes = [process.poll() for process in processes]
             if received:
-                return f"it was cancelled or ran out of time ({received[0].name})"
+                return Interruption(f"cancelled or out of time ({received[0].name})", True)
             if any(codes):
-                return f"the launcher exited with status {next(filter(None, codes))}"
+                code = next(filter(None, codes))
+                return Interruption(f"the launcher exited with status {code}", False)
             if None not in codes:
                 return None
             if time.monotonic() > deadline:
-                return f"it reached its time limit of {limit_s} s; `time` sets that"
+                return Interruption(f"it reached its time limit of {limit_s} s (`time`)", True)
             time.sleep(POLL_S)
 
 

@@ -7,6 +7,7 @@ from typing import Literal
 
 import msgspec
 
+from tracefold.capture.launch import Interruption
 from tracefold.capture.receipt import RankRecord
 
 TAIL_LINES = 25
@@ -47,7 +48,10 @@ def await_statuses(folder: Path, world_size: int, on_cluster: bool) -> dict[int,
 
 
 def explain_failure(
-    folder: Path, world_size: int, statuses: dict[int, RankStatus], interruption: str | None
+    folder: Path,
+    world_size: int,
+    statuses: dict[int, RankStatus],
+    interruption: Interruption | None,
 ) -> str | None:
     """Why the attempt failed, with the end of the log that tells most. None if it did not."""
     unfinished = [r for r in range(world_size) if r not in statuses or statuses[r].state != "done"]
@@ -57,9 +61,11 @@ def explain_failure(
     failed = sorted(
         (s for s in statuses.values() if s.state == "failed"), key=lambda s: s.ended or 0
     )
-    from_outside = interruption and interruption.startswith("it ")
     logs = ["launcher.log"]
-    if failed and not from_outside:
+    if interruption and interruption.from_outside:
+        lines = [f"{interruption.cause}. Unfinished: {_ranks(unfinished)}"]
+        logs = [f"rank{rank}.log" for rank in unfinished[:1]] + logs
+    elif failed:
         first = failed[0]
         lines = [f"rank {first.rank} on {first.node or first.host} {first.cause}"]
         if later := [status.rank for status in failed[1:]]:
@@ -67,9 +73,6 @@ def explain_failure(
         logs = [f"rank{first.rank}.log"]
         if "nsys" in str(first.cause):
             logs.append(f"rank{first.rank}.nsys.log")
-    elif from_outside:
-        lines = [f"{interruption}. Unfinished: {_ranks(unfinished)}"]
-        logs = [f"rank{rank}.log" for rank in unfinished[:1]] + logs
     else:
         absent = [rank for rank in unfinished if rank not in statuses]
         lost = [rank for rank in unfinished if rank in statuses and not statuses[rank].ended]
@@ -77,7 +80,8 @@ def explain_failure(
         suspects = lost if lost and not absent else absent or unfinished
         with_output = [rank for rank in suspects if _tail(folder / f"rank{rank}.log")]
         verb = "never started" if absent else "did not finish"
-        lines = [f"{_ranks(suspects)} {verb}, and {interruption or 'the launcher exited well'}"]
+        ending = interruption.cause if interruption else "the launcher reported no error"
+        lines = [f"{_ranks(suspects)} {verb}, and {ending}"]
         if absent:
             lines.append("A `prefix` must run the words after it: end `module load x` with `&&`.")
         logs = [f"rank{rank}.log" for rank in with_output[:1]] + logs

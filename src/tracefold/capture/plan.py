@@ -94,13 +94,12 @@ def _fill_in(keys: CaptureKeys, values: dict[str, str]) -> CaptureKeys:
             lambda found: quote(values[found[1]]) if found[1] in values else found[0], str(template)
         )
 
-    return CaptureKeys.model_construct(
-        **{name: getattr(keys, name) for name in CaptureKeys.model_fields}
-        | {
-            "command": fill(keys.command, shlex.quote),
-            "prefix": fill(keys.prefix, shlex.quote),
-            "environment": {name: fill(value) for name, value in keys.environment.items()},
-            "inputs": [Path(fill(path)) for path in keys.inputs],
-            "grid": {},
-        }
+    own = {name: getattr(keys, name) for name in CaptureKeys.model_fields}
+    own.update(
+        command=fill(keys.command, shlex.quote),
+        prefix=fill(keys.prefix, shlex.quote),
+        environment={name: fill(value) for name, value in keys.environment.items()},
+        inputs=[Path(fill(path)) for path in keys.inputs],
+        grid={},
     )
+    return CaptureKeys.model_construct(**own)

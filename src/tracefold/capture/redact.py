@@ -7,13 +7,14 @@ MASK = "***"
 MIN_SECRET_LENGTH = 8
 WORDS = r"token|secret|passw(?:or)?d|passphrase|credentials?|(?:api|access|private)?key|auth|pat"
 SECRET_NAME = re.compile(rf"(?:^|_)(?:{WORDS})(?:_|$)|token$|secret|password", re.IGNORECASE)
-VALUE = r"""(?:"(?!\$)[^"]*"|'[^']*'|[^\s"'$;&|][^\s"';&|]*)"""
+# Not a small number, as in `--experts-per-token 2`.
+VALUE = r"""(?!\d{1,3}\b(?!\S))(?:"(?!\$)[^"]*"|'[^']*'|[^\s"'$;&|][^\s"';&|]*)"""
 
 # In each, the first group stays and the rest is masked. A `$NAME` is no secret, and stays too.
 SHAPES = [
     re.compile(pattern, re.IGNORECASE)
     for pattern in (
-        rf"""((?<![a-z0-9])(?:{WORDS})["']?\s*[=:]\s*){VALUE}""",
+        rf"""((?:(?<![a-z0-9])(?:{WORDS})|token|secret|password)["']?\s*[=:]\s*){VALUE}""",
         rf"((?<!\S)--?(?:[\w.-]*[-_.])?(?:{WORDS})\s+)(?!-){VALUE}",
         rf"(\b(?:bearer|authorization:\s*(?:basic|token))\s+){VALUE}",
         r"(://)[^\s/@$]+(?=@)",

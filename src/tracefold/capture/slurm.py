@@ -26,6 +26,7 @@ class Allocation:
     job: str
     node_list: str
     nodes: int
+    gpus_per_node: int
     first_node: str
     first_address: str
 
@@ -82,8 +83,11 @@ def _gpus(gres: str, gpu_type: str | None) -> int:
 
 
 def allocation(job: str) -> Allocation:
-    node_list = ask("squeue", "-h", "-j", job, "-o", "%N").strip()
+    node_list, gres, name = ask("squeue", "-h", "-j", job, "-o", "%N|%b|%P").strip().split("|")
+    gpus = _gpus(re.sub("gres[:/]", "", gres), None) or partition(name).gpus_per_node
     nodes = ask("scontrol", "show", "hostnames", node_list).split()
     # A node's name need not be a host name.
     address = re.search(r"\bNodeAddr=(\S+)", ask("scontrol", "show", "node", nodes[0]))
-    return Allocation(job, node_list, len(nodes), nodes[0], address[1] if address else nodes[0])
+    return Allocation(
+        job, node_list, len(nodes), gpus, nodes[0], address[1] if address else nodes[0]
+    )

@@ -83,6 +83,7 @@ Identifier = Annotated[str, AfterValidator(_identifier)]
 Duration = Annotated[str, BeforeValidator(lambda given: f"{duration_s(given)}s")]
 SORTED_SET = AfterValidator(lambda values: sorted(set(values)))
 NOT_EMPTY = Field(min_length=1)
+WorldSize = Annotated[int, Field(gt=0, le=200_000)]
 Launcher = Literal["auto", "srun", "mpirun", "local"]
 
 
@@ -102,7 +103,7 @@ class NsysOptions(Section):
 class CaptureKeys(Section):
     command: Annotated[str, Field(pattern=r"\S")] | None = None
     """The Bash command that each rank runs. `{world_size}` and the grid's names are filled in."""
-    world_sizes: Annotated[list[PositiveInt], ONE_OR_MORE, NOT_EMPTY, SORTED_SET] = [1]
+    world_sizes: Annotated[list[WorldSize], ONE_OR_MORE, NOT_EMPTY, SORTED_SET] = [1]
     """The numbers of ranks to capture, one job each."""
     inputs: Annotated[list[Path], ONE_OR_MORE] = []
     """Files, folders or glob patterns. A change in their content redoes the capture."""
@@ -135,6 +136,11 @@ class CaptureKeys(Section):
             raise ValueError(f"`ranks` names no rank of world size {self.world_sizes[0]}")
         if self.ranks and self.ranks[-1] >= self.world_sizes[-1]:
             raise ValueError(f"no world size has a rank {self.ranks[-1]}: ranks count from 0")
+        for name in ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE"):
+            if name in self.environment:
+                raise ValueError(
+                    f"tracefold sets {name} for each rank: take it out of `environment`"
+                )
         if "world_size" in self.grid:
             raise ValueError("list the world sizes under `world_sizes`, not in the grid")
         templates = [self.command, self.prefix, *self.environment.values(), *self.inputs]

@@ -6,6 +6,7 @@ is due. For any other, Snakemake finds the rule unusable and takes the receipt a
 """
 
 import argparse
+import os
 import sys
 import time
 from collections.abc import Callable
@@ -29,6 +30,12 @@ from tracefold.files import atomic
 REQUESTS = Path(".snakemake/tracefold")
 RULES = {"capture", "record_capture"}
 
+# Snakemake sets these to the job's threads, over whatever the user had set.
+THREAD_VARIABLES = (
+    *(f"{library}_NUM_THREADS" for library in ("OMP", "GOTO", "OPENBLAS", "MKL", "NUMEXPR")),
+    "VECLIB_MAXIMUM_THREADS",
+)
+
 
 @dataclass(frozen=True)
 class Request:
@@ -37,6 +44,7 @@ class Request:
     capture: PlannedCapture
     conditions: Conditions
     replaces: str | None
+    thread_variables: dict[str, str]
     asked_ns: int
     """Makes each request differ from the one behind the last capture."""
 
@@ -68,7 +76,7 @@ class CaptureJobs:
         return str(path)
 
     def reason(self, wildcards: Any) -> str:
-        return self.reasons.get(wildcards.capture) or "it was asked for"
+        return self.reasons.get(wildcards.capture, "it is due") or "it was asked for"
 
     def shape(self, wildcards: Any) -> dict[str, Any]:
         return _shape(self.captures[wildcards.capture])
@@ -92,7 +100,11 @@ class CaptureJobs:
             cpus_per_rank=gpu_resources(self.config, submitted, **_shape(capture))["cpus_per_task"],
         )
         last = store.stored_receipt(capture)
-        request = Request(capture, conditions, last.started if last else None, time.time_ns())
+        threads = {name: os.environ[name] for name in THREAD_VARIABLES if name in os.environ}
+        if capture.world_size > 1:
+            threads.setdefault("OMP_NUM_THREADS", "1")  # as torchrun does
+        replaces = last.started if last else None
+        request = Request(capture, conditions, replaces, threads, time.time_ns())
         with atomic(path) as scratch:
             scratch.touch(mode=0o600)
             scratch.write_bytes(TypeAdapter(Request).dump_json(request))
@@ -132,6 +144,9 @@ def main() -> int:
     arguments = parser.parse_args()
     request = TypeAdapter(Request).validate_json(arguments.request.read_bytes())
     capture = request.capture
+    for name in THREAD_VARIABLES:
+        os.environ.pop(name, None)
+    os.environ.update(request.thread_variables)
     try:
         receipt = record(capture, request.conditions, request.replaces)
     except (InputError, OSError) as error:

@@ -1,0 +1,76 @@
+"""`tracefold doctor`: find out on the login node what would fail in the queue."""
+
+import argparse
+import shutil
+import textwrap
+from collections.abc import Iterable
+from pathlib import Path
+
+from tracefold.capture import checks, slurm
+from tracefold.capture.checks import Verdict
+from tracefold.capture.plan import planned_captures
+from tracefold.config.capture import Cluster
+from tracefold.config.model import Config, parse_config
+from tracefold.errors import GATE_FAILED, InputError
+from tracefold.resources import DEFAULT_CONFIG
+from tracefold.workflow.plan import plan_experiments
+from tracefold.yamlfile import read_yaml
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--configfile", type=Path, help=f"default: {DEFAULT_CONFIG}")
+    parser.add_argument(
+        "--profile",
+        choices=["slurm", "local"],
+        help="where jobs will run. Default: slurm if the config has a `cluster` section, or if "
+        "Slurm answers",
+    )
+
+
+def run(arguments: argparse.Namespace) -> int:
+    path = arguments.configfile or DEFAULT_CONFIG
+    if arguments.configfile or path.exists():
+        config = parse_config(read_yaml(path) or {}, str(path))
+        plan_experiments(config)
+        about_config = Verdict("ok", f"{path} is valid")
+    else:
+        config = Config()
+        about_config = Verdict("note", f"there is no {path}: `tracefold init` writes one")
+    captures = planned_captures(config)
+    on_slurm = arguments.profile == "slurm" or (
+        arguments.profile is None and (config.cluster != Cluster() or _slurm_answers())
+    )
+    subjects: list[tuple[str, Iterable[Verdict]]] = [
+        ("config", [about_config]),
+        ("capture", checks.check_captures(config, captures)),
+        ("nsys", checks.check_nsys(config)),
+        ("GPUs", checks.check_gpus(captures, on_slurm)),
+    ]
+    if on_slurm:
+        subjects += [
+            ("Slurm", checks.check_slurm(config, captures)),
+            ("Slurm", checks.check_shared_paths(config)),
+        ]
+    else:
+        subjects.append(("Slurm", [Verdict("note", "not checked: `--profile slurm` asks for it")]))
+    passed = [_show(subject, verdicts) for subject, verdicts in subjects]
+    return 0 if all(passed) else GATE_FAILED
+
+
+def _slurm_answers() -> bool:
+    try:
+        return bool(shutil.which("sinfo") and slurm.ask("sinfo", "--noheader"))
+    except InputError:
+        return False
+
+
+def _show(subject: str, verdicts: Iterable[Verdict]) -> bool:
+    found = []
+    try:
+        for verdict in verdicts:
+            found.append(verdict)
+    except (InputError, OSError) as error:
+        found.append(Verdict("FAIL", str(error)))
+    for level, text in found:
+        print(f"{level:<5} {subject:<8}", textwrap.indent(text, " " * 15).lstrip(), flush=True)
+    return all(verdict.level != "FAIL" for verdict in found)

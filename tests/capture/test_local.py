@@ -1,0 +1,176 @@
+"""Captures on a workstation, with the real nsys."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+from support.capturing import CANARY, contents, exported, finish, is_running, unpacked, wait_until
+from support.tools import require, tracefold
+
+from tracefold.capture import store
+from tracefold.capture.record import Conditions, record
+from tracefold.errors import InputError
+
+pytestmark = pytest.mark.usefixtures("nsys", "here")
+
+
+def make(capture, launcher="local", limit_s=200, nsys=None):
+    last = store.stored_receipt(capture)
+    return record(capture, Conditions(launcher, limit_s, nsys), last and last.started)
+
+
+def failure(capture, **conditions):
+    with pytest.raises(InputError) as raised:
+        make(capture, **conditions)
+    assert not capture.receipt.exists() or store.stored_receipt(capture)
+    return str(raised.value)
+
+
+def test_a_failed_retry_leaves_the_last_good_capture(here, plan, monkeypatch):
+    [good] = plan(world_sizes=2, ranks=1)
+    make(good)
+    before = contents(good.folder)
+    assert [name for name in before if name.endswith("-rep")] == ["report_np2_rank1.nsys-rep"]
+
+    monkeypatch.setenv("HF_TOKEN", CANARY)
+    command = "echo using $HF_TOKEN; python train.py | cat"
+    [bad] = plan(world_sizes=2, ranks=1, command=command)
+    Path("break_np2_rank1").touch()
+    message = failure(bad)
+    assert "rank 1 on " in message
+    assert "exited with status 1\nThe end of rank1.log:\n    using ***\n    the last" in message
+    assert not is_running(here.seen(2, 0)["pid"])
+    assert contents(good.folder) == before
+    assert (store.why_due(good), store.why_due(bad)) == (None, "`command` changed")
+    assert CANARY.encode() not in unpacked(next(store.failed_folder(bad).glob("*-rep.failed")))
+
+
+def test_a_program_that_exits_well_at_the_time_limit_has_still_failed(plan):
+    [capture] = plan(command="trap 'exit 0' TERM; setsid sleep 600 & echo $! > pid; wait")
+    assert "its time limit of 6 s" in failure(capture, limit_s=6)
+    assert not capture.folder.exists()
+    assert not Path("pid").exists() or not is_running(int(Path("pid").read_text()))
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"command": "kill -9 $$"}, "was killed by SIGKILL, as when memory runs out"),
+        ({"nsys": {"capture_range": "absent"}}, "Did the program open the capture range?"),
+        ({"nsys": {"flags": "--no-such-flag"}}, "unrecognised option '--no-such-flag'"),
+        ({"prefix": "echo load cuda"}, "end `module load x` with `&&`"),
+        ({"prefix": "no-such-runtime exec"}, "no-such-runtime: command not found"),
+        ({"world_sizes": 3}, "3 GPUs are needed, and this machine shows 2"),
+    ],
+)
+def test_a_failure_names_its_cause(plan, keys, message):
+    [capture] = plan(**keys)
+    assert message in failure(capture)
+    assert not capture.folder.exists()
+
+
+def test_variables_reach_a_program_in_a_clean_container(here, plan, nsys, tmp_path):
+    [capture] = plan(
+        prefix='env -i PATH="$PATH" SCRATCH=/fast',
+        command="sleep 600 & python train.py {size} '${size}'",
+        grid={"size": ["a b; $(c)"]},
+        environment={"CACHE": "$SCRATCH/{world_size}$UNSET$$", "FLAG": True},
+        nsys={"capture_range": "rank 0 of 1"},
+    )
+    make(capture)
+    seen = here.seen(1, 0)
+    assert seen["arguments"] == ["a b; $(c)", "${size}"]
+    wanted = {"CACHE": "/fast/1$", "FLAG": "true", "RANK": "0", "MASTER_ADDR": "127.0.0.1"}
+    assert wanted.items() <= seen["environment"].items()
+    assert "HOME" not in seen["environment"]
+    assert b"rank 0 of 1" in exported(capture.traces[0], nsys, tmp_path)
+
+
+def test_a_program_that_nsys_ends_after_a_duration_has_not_failed(plan):
+    [capture] = plan(command="sleep 600", nsys={"flags": "--duration 2"})
+    assert list(make(capture).reports) == ["report_np1_rank0.nsys-rep"]
+
+
+def test_mpirun_and_shared_gpus(here, plan, monkeypatch):
+    require(shutil.which("mpirun"), "Open MPI")
+    monkeypatch.setenv("OMPI_ALLOW_RUN_AS_ROOT", "1")
+    monkeypatch.setenv("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1")
+    [capture] = plan(world_sizes=3, ranks=0, share_gpus=True)
+    assert make(capture, "mpirun").shared_gpus
+    ranks = [here.seen(3, rank)["environment"] for rank in range(3)]
+    assert [rank["CUDA_VISIBLE_DEVICES"][-1] for rank in ranks] == ["a", "b", "a"]
+    assert len({rank["NCCL_HOSTID"] for rank in ranks}) == 3
+    assert store.why_due(plan(world_sizes=3, ranks=0)[0]) == "its ranks shared GPUs"
+
+
+@pytest.mark.parametrize("scrub", [True, False])
+def test_a_bystanders_secrets_stay_out_of_the_report(plan, nsys, tmp_path, scrub):
+    """Unscrubbed, the report does hold them, which shows that this search can find them."""
+    command, secrets = ["sh", "-c", "read line", f"{CANARY}-argument"], {"X": f"{CANARY}-variable"}
+    [capture] = plan(command="sleep 0.5", nsys={"scrub": scrub})
+    with subprocess.Popen(command, env=secrets, stdin=subprocess.PIPE):
+        make(capture)
+    content = unpacked(capture.traces[0])
+    assert (f"{CANARY}-argument".encode() in content) != scrub
+    assert (f"{CANARY}-variable".encode() in content) != scrub
+    assert (CANARY.encode() in exported(capture.traces[0], nsys, tmp_path)) != scrub
+    capture.traces[0].unlink()
+
+
+# Fails if another capture is on one of its GPUs.
+EXCLUSIVE = """\
+gpus=$(echo $CUDA_VISIBLE_DEVICES | tr , ' ')
+[ $RANK = 0 ] || exit 0
+mkdir $gpus; echo {name} $WORLD_SIZE >> runs; sleep 1; rmdir $gpus
+"""
+
+
+def test_two_runs_at_once_share_no_gpu_and_make_each_capture_once(here):
+    experiment = {"command": EXCLUSIVE, "world_sizes": [1, 2], "ranks": 0, "grid": {"name": "a"}}
+    here.configure({"experiments": {"mine": experiment}})
+    for run in [here.start("capture", "--cores", "2", "--nolock") for _ in range(2)]:
+        finish(run)
+    assert sorted(Path("runs").read_text().splitlines()) == ["a 1", "a 2"]
+    assert here.due("capture") == {}
+
+
+def test_a_killed_job_leaves_no_rank_and_the_next_run_recovers(here):
+    here.configure({"experiments": {"mine": {"command": "python train.py"}}})
+    Path("break_np1_none").touch()
+    run = here.start("capture", "--cores", "1")
+    wait_until(lambda: any("waiting" in p.read_text() for p in Path().glob("cap*/*/.*/rank0.log")))
+    pid = ancestor = here.seen(1, 0)["pid"]
+    while b"tracefold.workflow.capture" not in Path(f"/proc/{ancestor}/cmdline").read_bytes():
+        ancestor = int(Path(f"/proc/{ancestor}/stat").read_text().rpartition(")")[2].split()[1])
+    run.kill()
+    os.kill(ancestor, signal.SIGKILL)
+    finish(run, succeeds=False)
+    wait_until(lambda: not is_running(pid))
+
+    Path("break_np1_none").unlink()
+    here.snakemake("capture", "--cores", "1", "--nolock", "--rerun-incomplete")
+    assert json.loads(Path("captures/mine/np1/receipt.json").read_text())["world_size"] == 1
+    left = {path.name for path in Path("captures/mine").iterdir()}
+    assert left <= {"np1", "np1.receipt.json", ".np1.lock"}
+
+
+def test_doctor_makes_a_report_and_finds_what_would_fail(here):
+    here.configure({"experiments": {"mine": {"command": "python 'train.py", "world_sizes": 4}}})
+    done = tracefold("doctor", "--profile", "local")
+    assert done.returncode == 1
+    assert "made a report, free of variables" in done.stdout
+    assert "mine: its command is not valid Bash" in done.stdout
+    assert "mine/np4 needs 4 GPUs" in done.stdout
+
+
+def test_doctor_tells_of_an_nsys_that_leaves_no_report(here):
+    Path("nsys").write_text('#!/bin/bash\n[ "$3" ] || exit 0\nexec "${@: -5}"\n')
+    Path("nsys").chmod(0o755)
+    here.configure({"nsys": str(here.folder / "nsys")})
+    done = tracefold("doctor", "--profile", "local")
+    assert done.returncode == 1
+    assert "libdw" in done.stdout

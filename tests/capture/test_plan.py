@@ -1,0 +1,127 @@
+"""From the config to variants, Slurm resources and nsys flags."""
+
+import pytest
+import yaml
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tracefold.capture import nsys, slurm
+from tracefold.capture.plan import planned_captures
+from tracefold.capture.resources import gpu_resources
+from tracefold.config.capture import NsysOptions, duration_s
+from tracefold.config.model import parse_config
+from tracefold.errors import InputError
+
+# In the form of `sinfo -o %P|%D|%G|%c|%m|%l`.
+SINFO = """\
+cpu*|100|(null)|128|250000|2-00:00:00
+gpu|16|gpu:h100:8(S:0-1),nvme:1|112|1000000|30:00
+gpu|4|gpu:a100:4(S:1,3),shard:a100:16|64+|500000+|30:00
+"""
+
+
+@pytest.fixture(scope="module")
+def resources():
+    def for_job(world_size, gpus_per_rank=1, **cluster):
+        config = parse_config({"cluster": {"partition": "gpu"} | cluster}, "config.yaml")
+        return gpu_resources(config, True, world_size, gpus_per_rank)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(slurm, "partition", lambda *names: slurm.parse_partition(SINFO, *names))
+        yield for_job
+
+
+def test_a_grid_expands_into_variants_whatever_its_order(plan):
+    captures = plan(command="run {n} {model}", grid={"n": [1, 1, 0.5], "model": ["a/b", "a_b"]})
+    assert [(c.variant, c.keys.command) for c in captures] == [
+        ("mine-model=a_b_c14cdd-n=1", "run 1 a/b"),  # from `printf a/b | sha256sum`
+        ("mine-model=a_b_c14cdd-n=0.5", "run 0.5 a/b"),
+        ("mine-model=a_b-n=1", "run 1 a_b"),
+        ("mine-model=a_b-n=0.5", "run 0.5 a_b"),
+    ]
+
+
+def test_other_braces_stay_as_typed(plan):
+    command = """awk '{print $1}' ${world_size} {a,b} '{"x": 1}' {unknown}"""
+    assert plan(command=command)[0].keys.command == command
+
+
+def test_traced_ranks_apply_to_the_world_sizes_that_have_them(plan):
+    assert [c.ranks for c in plan(world_sizes=[8, 2, 2], ranks=[7, 0])] == [[0], [0, 7]]
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"traces": "here"}, "give either `command`"),
+        ({"command": None, "traces": "here", "world_sizes": 2}, "has no effect on `traces`"),
+        ({"world_size": 2}, "did you mean 'world_sizes'"),
+        ({"world_sizes": [0]}, "greater than 0"),
+        ({"world_sizes": [1, 4], "ranks": [3]}, "names no rank of world size 1"),
+        ({"grid": {"batch": [1, 2]}}, "write {batch} in the command"),
+        ({"environment": {"RANK": 0}}, "tracefold sets RANK"),
+        ({"nsys": {"flags": "--env-var=TOKEN=x"}}, "--env-var cannot be used"),
+        (
+            {"command": "{a}{b}", "grid": {"a": [*range(200)], "b": [*range(200)]}},
+            "40,000 variants",
+        ),
+        (yaml.safe_load("time: 1:00:00"), "write 3600m or 3600s"),
+        ({"time": "soon"}, "no time limit"),
+    ],
+)
+def test_a_mistake_is_named(plan, keys, message):
+    with pytest.raises(InputError) as raised:
+        plan(**keys)
+    assert message in str(raised.value)
+
+
+def test_a_variant_cannot_take_another_experiments_folder():
+    experiments = {"a": {"command": "x {n}", "grid": {"n": 1}}, "a-n=1": {"command": "y"}}
+    with pytest.raises(InputError, match="would share its folder"):
+        planned_captures(parse_config({"experiments": experiments}, "config.yaml"))
+
+
+@pytest.mark.parametrize(
+    "text", [90, "90", "1h30m", "1.5H", "90 min", "90:00", "01:30:00", "0-1:30"]
+)
+def test_spellings_of_ninety_minutes(text):
+    assert duration_s(text) == 5400
+
+
+@given(st.integers(1, 10_240), st.integers(1, 8), st.integers(1, 8))
+def test_a_job_has_room_for_its_ranks_on_the_fewest_nodes(resources, world_size, a, b):
+    gpus_per_rank, gpus_per_node = sorted([a, b])
+    job = resources(world_size, gpus_per_rank, gpus_per_node=gpus_per_node)
+    ranks_per_node = int(job["slurm_extra"].removeprefix("--ntasks-per-node="))
+    assert job["gres"] == f"gpu:{ranks_per_node * gpus_per_rank}"
+    assert ranks_per_node * gpus_per_rank <= gpus_per_node
+    assert 0 <= job["nodes"] * ranks_per_node - world_size < job["nodes"]
+    assert (job["nodes"] - 1) * (gpus_per_node // gpus_per_rank) < world_size
+
+
+def test_what_the_config_leaves_open_comes_from_the_partition(resources):
+    job = resources(8, gpu_type="a100")
+    assert (job["nodes"], job["gres"], job["runtime"]) == (2, "gpu:a100:4", 30)
+    assert (job["cpus_per_task"], job["mem_mb"]) == (8, 0.9 * 500_000)
+    assert resources(8)["gres"] == "gpu:8"
+
+
+@pytest.mark.parametrize(
+    ("cluster", "message"),
+    [
+        ({"partition": None}, "the partition 'cpu' has no"),
+        ({"partition": "gup"}, "Name one of: cpu, gpu"),
+        ({"gpus_per_node": 16}, "16 GPUs do not fit"),
+    ],
+)
+def test_a_job_that_could_never_run_is_refused(resources, cluster, message):
+    with pytest.raises(InputError, match=message):
+        resources(1, **cluster)
+
+
+def test_users_nsys_flags_replace_the_defaults():
+    options = NsysOptions(flags=["-t cuda,osrt", "--cuda-graph-trace=graph"], gpu_metrics=True)
+    flags = nsys.flags_if_known(options) + nsys.profile_flags(options)
+    assert flags[-3:] == ["-t", "cuda,osrt", "--cuda-graph-trace=graph"]
+    assert not {"--trace=cuda,nvtx", "--cuda-graph-trace=node"} & set(flags)
+    assert "--gpu-metrics-devices=cuda-visible" in flags

@@ -1,0 +1,112 @@
+"""The whole chain on a real Slurm, and attempts there that go wrong."""
+
+import csv
+import shutil
+from pathlib import Path
+
+import pytest
+from support import slurm
+from support.capturing import Project, contents, finish, is_running, wait_until
+from support.tools import require, tracefold
+
+from tracefold.capture.receipt import read_receipt
+
+cluster = pytest.fixture(scope="module")(slurm.running_cluster)
+
+# With no GPU here, nsys records no kernels. This one then puts a stored report in its own's place.
+STAND_IN = """\
+#!/bin/bash
+{nsys} "$@" || exit
+if [ "$1" = profile ] && [ -n "$RANK" ]; then
+  while [ $# -gt 0 ] && [ "$1" != -o ]; do shift; done
+  cp {data}/"$(basename "$2")" "$2" 2>/dev/null || true
+fi
+"""
+
+# What the stored run printed, from CUDA events, in µs.
+EVENT_TIMES_US = {"b=1 s=1": 298.0, "b=1 s=512": 932.2, "b=8 s=1": 413.1, "b=8 s=512": 5474.3}
+
+
+@pytest.fixture
+def project(cluster, nsys, tmp_path):
+    return Project(tmp_path, cluster.environment)
+
+
+def test_a_dead_rank_is_named_and_the_other_world_sizes_are_reported(project, cluster, nsys):
+    stand_in = project.folder / "nsys"
+    stand_in.write_text(STAND_IN.format(nsys=nsys, data=Path(__file__).with_name("data")))
+    stand_in.chmod(0o755)
+    (project.folder / "break_np3_rank2").touch()
+    project.configure(
+        {
+            "experiments": {"mine": {"command": "python train.py", "world_sizes": [1, 3]}},
+            "cluster": {"gpus_per_node": 2, "analysis_partition": "cpu"},
+            "nsys": str(stand_in),
+        }
+    )
+    output = project.snakemake("--profile", "slurm", succeeds=False)
+
+    assert "rank 2 on n2 exited with status 1" in output
+    assert "the last words of this rank" in output
+    # They would sleep for ten minutes.
+    assert not any(is_running(project.seen(3, rank)["pid"]) for rank in (0, 1))
+    assert not list((project.folder / "captures/mine").glob("np3*/*.nsys-rep"))
+    results = project.folder / "results/mine"
+    assert "world size 3" in (results / "findings.json").read_text()
+    assert (results / "report_np1_rank0.csv").exists()
+
+    project.configure(
+        {
+            "experiments": {"mine": {"command": "python train.py"}},
+            "cluster": {"analysis_partition": "cpu"},
+            "nsys": str(stand_in),
+        }
+    )
+    project.snakemake("--profile", "slurm")
+    with (results / "totals.csv").open() as file:
+        totals = {row["problem"].split(" past")[0]: row["total_us"] for row in csv.DictReader(file)}
+    assert {k: float(us) for k, us in totals.items()} == pytest.approx(EVENT_TIMES_US, rel=0.05)
+    jobs = cluster.ask("squeue", "-h", "-t", "all", "-o", "%k %P %b %T").splitlines()
+    analysis = [job.split() for job in jobs if not job.startswith("rule_record_capture")]
+    assert any(job[0].startswith("rule_merge_and_report") for job in analysis)
+    assert {tuple(job[1:]) for job in analysis} == {("cpu", "N/A", "COMPLETED")}
+
+
+def test_a_cancelled_retry_leaves_the_capture_whole(project, cluster):
+    require(shutil.which("mpirun"), "Open MPI")
+    project.environment |= {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
+    experiment = {"command": "python train.py", "world_sizes": 2}
+    project.configure(
+        {"experiments": {"mine": experiment}, "cluster": {"gpus_per_node": 1, "launcher": "mpirun"}}
+    )
+    project.snakemake("capture", "--profile", "slurm")
+    folder = project.folder / "captures/mine/np2"
+    assert [rank.node for rank in read_receipt(folder / "receipt.json").ranks] == ["n1", "n2"]
+    before = contents(folder)
+
+    project.configure({"experiments": {"mine": experiment}, "cluster": {"gpus_per_node": 1}})
+    (project.folder / "break_np2_none").touch()
+    retry = project.start("capture", "--profile", "slurm", "--forcerun", "capture")
+    wait_until(
+        lambda: sum("waiting" in log.read_text() for log in folder.parent.glob(".*/rank?.log")) == 2
+    )
+    cluster.ask("scancel", cluster.ask("squeue", "-h", "-o", "%i").strip())
+    assert "CANCELLED" in finish(retry, succeeds=False)
+
+    wait_until(lambda: not any(is_running(project.seen(2, rank)["pid"]) for rank in (0, 1)))
+    assert contents(folder) == before
+    assert sorted(project.folder.glob("captures/mine/[!.]*/*.nsys-rep")) == [
+        folder / f"report_np2_rank{rank}.nsys-rep" for rank in (0, 1)
+    ]
+    assert project.due("capture", "--profile", "slurm") == {}
+
+
+def test_doctor_has_slurm_judge_each_job_and_queues_none(project, cluster, monkeypatch):
+    monkeypatch.setenv("PATH", cluster.environment["PATH"])
+    before = cluster.ask("squeue", "-h", "-t", "all", "-o", "%i")
+    project.configure({"experiments": {"mine": {"command": "true", "world_sizes": [6, 16]}}})
+    done = tracefold("doctor", cwd=project.folder)
+    assert done.returncode == 1
+    assert "ok    Slurm    would run mine/np6: --nodes=2 --gres=gpu:3" in done.stdout
+    assert "FAIL  Slurm    mine/np16 (--nodes=4" in done.stdout
+    assert cluster.ask("squeue", "-h", "-t", "all", "-o", "%i") == before
