@@ -7,6 +7,10 @@ experiments:
   decode_graph:
     traces: examples/decode_graph
 
+  # The built-in workload on an H200, from decode to long prefill, with a roofline per layer.
+  layer_roofline:
+    traces: examples/roofline/layers
+
   # Your own traces: .nsys-rep, .sqlite, or the PyTorch profiler's .json and .json.gz.
   # existing:
   #   traces: path/to/folder
@@ -20,6 +24,10 @@ experiments:
   #   world_sizes: [1, 8, 64]
   #   inputs: [train.py]    # captured again when one of these changes
   #   scaling: weak         # each rank keeps its share of the work; default: strong
+
+# Rooflines of Proton profiles, x,flops,bytes,time_ns tables or ckProfiler logs.
+# rooflines:
+#   matmul: {files: [triton.csv, cublas.csv], device: H200, dtype: bf16}
 
 # What jobs ask Slurm for, under `--profile slurm`.
 # cluster:

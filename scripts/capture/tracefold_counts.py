@@ -83,7 +83,9 @@ def count_step(step: Callable[[], object], mark: Callable[[str], Any]) -> None:
         warnings.warn("tracefold: no roofline: this torch cannot count compiled code", stacklevel=2)
         return
     try:
-        with mark("tracefold counting"), _Counter(mark):
+        # On autograd's own thread, a backward pass would lie outside this thread's ranges.
+        one_thread = torch.autograd.set_multithreading_enabled(False)
+        with one_thread, mark("tracefold counting"), _Counter(mark):
             step()
     except Exception as error:  # The timed runs are worth more than the counts.
         warnings.warn(f"tracefold: counting stopped early: {error!r}", stacklevel=2)

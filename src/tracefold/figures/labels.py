@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import RendererAgg
 from matplotlib.font_manager import FontProperties
+from matplotlib.path import Path
 from matplotlib.transforms import Bbox
 
 from tracefold.figures.style import FAINT, INK, settle, short
@@ -40,6 +41,7 @@ def label_points(axes: Axes, labels: Sequence[tuple[str, float, float]]) -> None
             and not box.count_overlaps(taken)
             and not near.count_contains(others)
             and not any(box.count_contains(other) for other in leaders)
+            and not any(Path(leader[4:]).intersects_path(Path(o), filled=False) for o in leaders)
             and not any(other.count_contains(leader) for other in taken)
             and not any(path.intersects_bbox(box, filled=False) for path in lines)
         )
@@ -47,7 +49,7 @@ def label_points(axes: Axes, labels: Sequence[tuple[str, float, float]]) -> None
     for text, x, y in labels[:MAX_LABELS]:
         text = short(text, 36)
         width, _, _ = renderer.get_text_width_height_descent(text, font, ismath=False)
-        half = np.array([width / 2 + pixels, (_SIZE_PT / 2 + 1) * pixels])
+        half = np.array([width / 2 + 2.5 * pixels, (_SIZE_PT / 2 + 1) * pixels])
         origin = axes.transData.transform((x, y))
         for distance, angle in ((d, a) for d in _DISTANCES_PT for a in _ANGLES):
             direction = np.array([math.cos(angle), math.sin(angle)])

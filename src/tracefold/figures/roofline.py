@@ -1,8 +1,7 @@
 """The roofline: throughput against arithmetic intensity, log-log."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from itertools import count
+from collections.abc import Sequence
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -17,11 +16,16 @@ from tracefold.roofline.roofs import Ceiling
 MAX_SERIES = 20
 DASHED = (0, (5, 2.5))
 DOTTED = (0, (1, 1.6))
+_NOMINAL_DEPTH = 1e-5
+_LABELS_PER_WHOLE = 8
 _INTENSITY_RANGE = (0.1, 1e4)
 
 
 def draw_roofline(stem: Path, roofline: Roofline, title: str = "") -> list[Path]:
     rows = [row for row in roofline.rows if row.point.tflops and row.point.intensity]
+    floor = max(_positions(rows)[1]) * _NOMINAL_DEPTH
+    placeable = len(rows)
+    rows = [row for row in rows if not row.point.nominal or (row.point.tflops or 0) >= floor]
     series = by_series(rows)
     y_label = f"Throughput ({rate_unit([row.point.dtype for row in rows])})"
     with canvas(titled(title, roofline), "Arithmetic intensity (FLOP/byte)", y_label) as axes:
@@ -32,20 +36,16 @@ def draw_roofline(stem: Path, roofline: Roofline, title: str = "") -> list[Path]
             if swept:
                 path = _positions(sorted(members, key=lambda row: row.point.x or 0))
                 axes.plot(*path, color=look(index)["color"], linewidth=0.8, alpha=0.45)
-            style: dict[str, Any] = look(index) | {
-                "ls": "",
-                "ms": 6,
-                "mec": "white",
-                "mew": 0.5,
-                "zorder": 3,
-            }
-            drawn = axes.plot(*_positions(members), label=short(name, 60), **style)
-            handles += drawn if name else []
+            handles += _draw_points(axes, members, short(name, 60), look(index))
         if above := [row for row in rows if row.above_roof]:
             handles += ring(axes, *_positions(above))
         handles += _draw_roofs(axes, roofline.roofs, list(series))
-        if left_out := len(roofline.rows) - len(rows):
+        if left_out := len(roofline.rows) - placeable:
             handles.append(remark(f"{left_out} not drawn: no work, traffic or time"))
+        if any(row.point.share for row in rows):
+            handles.append(remark("larger markers take more of the run"))
+        if below := placeable - len(rows):
+            handles.append(remark(f"{below} not drawn: next to no arithmetic"))
         legend(axes, handles)
         label_points(axes, _labels(rows))
         return save(axes, stem)
@@ -107,6 +107,19 @@ def _positions(rows: Sequence[Placed]) -> tuple[list[float], list[float]]:
     return [row.point.intensity or 0 for row in rows], [row.point.tflops or 0 for row in rows]
 
 
+def _draw_points(
+    axes: Axes, rows: Sequence[Placed], name: str, own: dict[str, Any]
+) -> list[Line2D]:
+    style: dict[str, Any] = own | {"linestyle": "", "mec": "white", "mew": 0.5}
+    by_size: dict[int, list[Placed]] = {}
+    for row in rows:
+        share = row.point.share
+        by_size.setdefault(6 if share is None else round(3.5 + 9 * share**0.5), []).append(row)
+    for size, members in by_size.items():
+        axes.plot(*_positions(members), markersize=size, zorder=4 - size / 20, **style)
+    return [Line2D([], [], markersize=6, label=name, **style)] if name else []
+
+
 def _set_limits(axes: Axes, rows: Sequence[Placed], roofs: Sequence[Roof]) -> None:
     xs, ys = _positions(rows)
     xs += [roof.tflops.value / roof.tbps.value for roof in roofs if roof.tflops and roof.tbps]
@@ -152,23 +165,18 @@ def _draw_roofs(axes: Axes, roofs: Sequence[Roof], series: list[str]) -> list[Li
 
 def _labels(rows: Sequence[Placed]) -> list[tuple[str, float, float]]:
     """Flagged points first, then those with most to gain. A sweep labels its first series."""
-    chosen = [
-        row for row in rows if row.point.x is None or row.point.series == rows[0].point.series
-    ]
+    first = rows[0].point.series
+    chosen = [row for row in rows if row.point.x is None or row.point.series == first]
     chosen.sort(key=lambda row: (not row.above_roof, -(row.saving_us or row.point.time_us or 0)))
+    series: dict[str, dict[str, tuple[str, float, float]]] = {}
+    for row, x, y in zip(chosen, *_positions(chosen), strict=True):
+        point, own = row.point, series.setdefault(row.point.series, {})
+        text = point.short_label or (point.label if point.x is None else x_text(point.x))
+        if point.share is None or len(own) < _LABELS_PER_WHOLE:
+            own.setdefault(text, (text, x, y))
     # Series take turns, or the longest problem would use up the labels.
-    turns: defaultdict[str, Iterator[int]] = defaultdict(count)
-    chosen.sort(key=lambda row: next(turns[row.point.series]))
-    return [
-        (
-            x_text(row.point.x)
-            if row.point.x is not None
-            else row.point.short_label or row.point.label,
-            x,
-            y,
-        )
-        for row, x, y in zip(chosen, *_positions(chosen), strict=True)
-    ]
+    turns = zip_longest(*(own.values() for own in series.values()))
+    return [label for turn in turns for label in turn if label]
 
 
 def x_text(x: float | str) -> str:

@@ -93,7 +93,6 @@ def _time_us(layers: list[Layer]) -> float:
 
 
 def _saving(layer: Layer) -> str:
-    return (
-        f"{layer.path} ({duration(layer.saving_us or 0)}; {layer.bound}-bound, at "
-        f"{layer.efficiency:.0%} of the roof)"
-    )
+    share = f"{layer.efficiency:.0%}" if (layer.efficiency or 0) >= 0.01 else "under 1%"
+    saving = duration(layer.saving_us or 0)
+    return f"{layer.path} ({saving}; {layer.bound}-bound, at {share} of the roof)"

@@ -13,8 +13,8 @@ from tracefold.read.events import Trace
 from tracefold.roofline.layers.calls import Calls, Operator, Work
 from tracefold.roofline.layers.counted import has_counts, operators_by_counts
 
-# With emit_nvtx, PyTorch's operators are ranges too.
-_OPERATOR = re.compile(r"(?:aten|prims|c10d|autograd|torch)::|[A-Z]\w*Backward\d*$")
+# With emit_nvtx, PyTorch's operators are ranges too. CUB and Thrust mark their own calls.
+_OPERATOR = re.compile(r"(?:aten|prims|c10d|autograd|torch|cub|thrust)::|[A-Z]\w*Backward\d*$")
 
 
 def gather_work(

@@ -102,6 +102,7 @@ def _point(total: _Sum, problem: str, layer: tuple[str, ...], alone: bool) -> Po
         total.source,
         dtype=cost.dtype if len(total.dtypes) == 1 else None,
         series=problem,
+        nominal=cost.kind == "light",
         status="ok" if cost.bytes is not None else "unknown",
         note=join_notes(*_longest_first(total.time_by_note)[:_NAMED_OPERATORS]),
         extra={

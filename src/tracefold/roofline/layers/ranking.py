@@ -1,7 +1,7 @@
 """Folds points over ranks and repeated layers, and ranks layers by what the roof would save."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -9,6 +9,7 @@ from tracefold.roofline.layers.calls import PATH_SEPARATOR
 from tracefold.roofline.place import Placed
 from tracefold.roofline.points import Point
 
+_FEW_POINTS = 3
 _NUMBER = re.compile(r"\d+")
 
 
@@ -39,7 +40,7 @@ def fold_points(points: Sequence[Point]) -> list[Point]:
         groups.setdefault((*where, extra["kind"], what, point.dtype, point.status), []).append(
             point
         )
-    return _told_apart([_folded(group) for group in groups.values()])
+    return _for_figures(_told_apart([_folded(group) for group in groups.values()]))
 
 
 def _folded(group: list[Point]) -> Point:
@@ -75,6 +76,24 @@ def _told_apart(points: list[Point]) -> list[Point]:
         shared = paths[point.label] > 1
         told.append(replace(point, label="/".join([*outer, point.label])) if shared else point)
     return told
+
+
+def _for_figures(points: list[Point]) -> list[Point]:
+    totals: defaultdict[tuple[object, str], float] = defaultdict(float)
+    for point in points:
+        totals[point.extra["world_size"], point.series] += point.time_us or 0
+    in_layer = Counter((p.extra["world_size"], p.series, p.extra["path"]) for p in points)
+    shown = []
+    for point in points:
+        layer, _, part = point.label.partition(": ")
+        # A layer of many products, such as `backward`, needs their shapes to tell them apart.
+        few = in_layer[point.extra["world_size"], point.series, point.extra["path"]] <= _FEW_POINTS
+        short = f"{layer} (light)" if part and point.nominal else layer if few else point.label
+        total_us = totals[point.extra["world_size"], point.series]
+        shown.append(
+            replace(point, short_label=short, share=total_us and (point.time_us or 0) / total_us)
+        )
+    return shown
 
 
 def rank_layers(rows: Sequence[Placed]) -> list[Layer]:
