@@ -6,9 +6,13 @@ from collections.abc import Sequence
 from tracefold.errors import GATE_FAILED, InputError
 
 
-def verdict(failures: Sequence[str], unknown_kernels: int, error_on_unknown_kernel: bool) -> int:
+def require_whole(failures: Sequence[str]) -> None:
     if failures:
         raise InputError("\n".join([*failures, "The other ranks are reported."]))
+
+
+def verdict(failures: Sequence[str], unknown_kernels: int, error_on_unknown_kernel: bool) -> int:
+    require_whole(failures)
     if unknown_kernels and error_on_unknown_kernel:
         print(
             f"tracefold: no rule knows {unknown_kernels} of the kernels; the findings name them.",

@@ -1,0 +1,60 @@
+"""tracefold from Python. Bad input raises `InputError`."""
+
+import re
+from collections.abc import Sequence
+from os import PathLike
+from pathlib import Path
+
+from tracefold.diff.compare import Comparison, compare
+from tracefold.diff.sides import stored_side
+from tracefold.errors import InputError
+from tracefold.export.reports import Cache
+from tracefold.merge.experiment import Context
+from tracefold.parallel import default_jobs
+from tracefold.pipeline import report_traces
+from tracefold.report.stored import StoredResults, open_results
+from tracefold.report.verdict import require_whole
+from tracefold.settings import Settings
+
+__all__ = ["Comparison", "InputError", "StoredResults", "diff", "load", "report"]
+
+AnyPath = str | PathLike[str]
+
+
+def report(
+    *traces: AnyPath,
+    output: AnyPath,
+    warmup_times: int | None = None,
+    module: str | None = None,
+    step: str | None = None,
+    labels_from: AnyPath | None = None,
+    kernel_rules: Sequence[AnyPath] = (),
+    nsys: AnyPath | None = None,
+) -> StoredResults:
+    """As `tracefold report`. A broken trace raises after the rest is written: `load` opens that."""
+    if not traces:
+        raise InputError("give at least one trace, or a folder of them.")
+    if warmup_times is not None and warmup_times < 0:
+        raise InputError(f"warmup_times is {warmup_times}, and must be 0 or more.")
+    settings = Settings(
+        warmup_times=warmup_times,
+        module=module,
+        step=None if step is None else re.compile(step).pattern,
+        labels_from=None if labels_from is None else str(Path(labels_from)),
+        kernel_rules=tuple(str(Path(path)) for path in kernel_rules),
+    )
+    cache = Cache(Path(output), None if nsys is None else Path(nsys))
+    context = Context(cache.results.resolve().name, settings)
+    done = report_traces(list(map(Path, traces)), cache, context, default_jobs())
+    require_whole(done.manifest.failures)
+    return load(output)
+
+
+def load(folder: AnyPath) -> StoredResults:
+    """Open a results folder. Its traces are not needed."""
+    return open_results(Path(folder))
+
+
+def diff(base: StoredResults, new: StoredResults) -> Comparison:
+    """As `tracefold diff`, but it writes nothing."""
+    return compare(*(stored_side(str(side.folder), side.folder) for side in (base, new)))
