@@ -17,9 +17,12 @@ class Project:
     folder: Path
     config: dict
 
-    def run(self, *arguments, succeeds=True, **options):
+    def write_config(self):
         (self.folder / "config").mkdir(exist_ok=True)
         (self.folder / "config/config.yaml").write_text(yaml.safe_dump(self.config))
+
+    def run(self, *arguments, succeeds=True, **options):
+        self.write_config()
         done = tracefold("run", "--cores", "2", *arguments, cwd=self.folder, **options)
         self.output = done.stdout + done.stderr
         assert (done.returncode == 0) == succeeds, self.output

@@ -43,5 +43,6 @@ def run(arguments: argparse.Namespace) -> int:
         word.startswith(SIZING_FLAGS) for word in given
     )
     options = [*([] if is_sized else ["--cores", "all"]), "--snakefile", str(ROOT / "Snakefile")]
+    options.append("--rerun-incomplete")  # every job is safe to repeat after a kill
     # Replacing this process lets Ctrl-C reach Snakemake, which then cancels its jobs.
     os.execv(sys.executable, [sys.executable, "-m", "snakemake", *options, *given])
