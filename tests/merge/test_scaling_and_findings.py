@@ -2,12 +2,7 @@ import pytest
 from support.reports import trace
 from support.synthetic import save_world
 
-from tracefold.analyze.trace import analyze_traces
-from tracefold.export.reports import Cache
 from tracefold.findings.finding import rank_list
-from tracefold.merge.experiment import Context, merge_experiment
-from tracefold.read.discover import find_traces
-from tracefold.settings import Settings
 
 
 @pytest.fixture
@@ -41,11 +36,14 @@ def test_strong_scaling_and_the_layers_that_stop_it(sweep, report):
     assert "norm (75.0 µs); sync (50.0 µs)" in outcome.said("scaling")
 
 
-def test_weak_scaling(sweep, tmp_path):
-    records = analyze_traces(find_traces([sweep]), Settings(), Cache(tmp_path / "out"), 1)
-    (table,) = merge_experiment(records, Context("sweep", Settings(), "weak")).scaling
-    assert table.efficiency(table.layer_us)[1].tolist() == [1, 1, 1]  # the norm
-    assert table.speedup(table.layer_us)[1].tolist() == [1, 2, 4]
+def test_weak_scaling(sweep, report):
+    norm = (
+        report(sweep, "--scaling", "weak")
+        .table("scaling")
+        .query("level == 'layer' and path == 'norm'")
+    )
+    assert norm.efficiency.tolist() == [1, 1, 1]
+    assert norm.speedup.tolist() == [1, 2, 4]
 
 
 def test_where_the_time_goes(sweep, report):

@@ -45,6 +45,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=False,
         help="exit 1 if no rule knows a kernel",
     )
+    add(
+        "--scaling",
+        choices=("strong", "weak"),
+        default="strong",
+        help=(
+            "whether the total work or the work per rank is fixed over world sizes (default: "
+            "%(default)s)"
+        ),
+    )
     add_analysis_options(parser)
     add_roof_arguments(parser, traces=True)
     add = parser.add_argument_group(
@@ -67,7 +76,7 @@ def run(arguments: argparse.Namespace) -> int:
     paths = _paths(arguments)
     name = stem_of(paths[0].resolve())
     settings = settings_from(arguments)
-    context = Context(name, settings, roof=roof_options(arguments))
+    context = Context(name, settings, arguments.scaling, roof=roof_options(arguments))
     query = [term.strip() for term in arguments.query.split(",") if term.strip()]
     if arguments.paths or arguments.output:
         cache = Cache(arguments.output or Path("results", name), arguments.nsys)
