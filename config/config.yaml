@@ -29,6 +29,13 @@ experiments:
 # rooflines:
 #   matmul: {files: [triton.csv, cublas.csv], device: H200, dtype: bf16}
 
+# What changed between two experiments, variants or folders of stored results.
+# comparisons:
+#   my_change:
+#     base: existing
+#     new: mine
+#     fail_above: 2         # fail if a Total is significantly slower by more than 2%
+
 # What jobs ask Slurm for, under `--profile slurm`.
 # cluster:
 #   partition: gpu
