@@ -61,3 +61,36 @@ def open_page(browser, path, fragment="", **options):
             yield page
         finally:
             assert not faults, "\n".join(faults)
+
+
+def table_lines(page, selector="#table tr[data-id]"):
+    """Each line of the aligned table: its level, its name with what follows it, and its cells."""
+    return page.locator(selector).evaluate_all(
+        """(rows) => rows.map((row) => [
+            Number(row.ariaLevel ?? 1) - 1,
+            [...row.cells[0].children].map((part) => part.textContent.trim()).join(" ").trim(),
+            [...row.cells].slice(1).map((cell) => cell.firstChild.textContent.replaceAll(",", "")),
+        ])"""
+    )
+
+
+def open_view(page, view):
+    """Click the view's tab, and wait for its charts."""
+    page.click(f"nav a[data-view={view}]")
+    page.wait_for_selector(".view:not([hidden]) .chart:not([data-drawn])", state="detached")
+
+
+def hover_chart(page, selector, x, y):
+    """Point at a place in the data of the view's first chart, and return the tooltip's text."""
+    page.locator(f"{selector} .chart").first.scroll_into_view_if_needed()
+    place = page.evaluate(
+        """([selector, x, y]) => {
+            const chart = document.querySelector(`${selector} .chart`);
+            const view = Bokeh.index.roots.find((each) => chart.contains(each.el));
+            const {left, top} = view.el.getBoundingClientRect();
+            return [left + view.frame.x_scale.compute(x), top + view.frame.y_scale.compute(y)];
+        }""",
+        [selector, float(x), float(y)],
+    )
+    page.mouse.move(*place, steps=2)
+    return page.locator(".tip").first.inner_text()

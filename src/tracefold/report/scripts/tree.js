@@ -43,31 +43,29 @@ function decodeTable(data) {
  * `turn` counts it among the neighbours of its name.
  *
  * Two layers in a row have the same path. A cell's `shared` says how many ranges it shares with its
- * problem's previous row, so a new instance opens where a problem leaves one that it has been in.
+ * problem's previous row: it stays in those, and has left the others for good. Problems may differ
+ * in the kernels that end one layer and begin the next, and the aligned rows have those in any order.
  */
 function instanceTree(rows) {
   const root = { name: "", depth: 0, rows, children: [] };
-  const open = [];
   const previousRow = [];
   for (const row of rows) {
-    let depth = 0;
-    while (depth < open.length && open[depth].name === row.path[depth]) depth++;
-    for (const { problem, shared } of row.cells) {
-      if (shared < depth && previousRow[problem] >= open[shared].rows[0].id) depth = shared;
-      previousRow[problem] = row.id;
-    }
-    open.length = depth;
-    for (const name of row.path.slice(depth)) {
-      const siblings = (open.at(-1) ?? root).children;
-      const before = siblings.at(-1);
-      const turn = before?.children && unnumbered(before.name) === unnumbered(name) ? before.turn + 1 : 1;
-      const range = { name, turn, depth: open.length + 1, rows: [], children: [] };
-      siblings.push(range);
-      open.push(range);
-    }
-    for (const range of open) range.rows.push(row);
-    row.ranges = [...open];
-    (open.at(-1) ?? root).children.push({ name: row.label, depth: open.length + 1, rows: [row] });
+    let parent = root;
+    row.ranges = row.path.map((name, depth) => {
+      const before = (cell) => previousRow[cell.problem]?.ranges[depth];
+      const stays = row.cells.filter((cell) => cell.shared > depth).map(before);
+      const leaves = row.cells.filter((cell) => cell.shared <= depth).map(before);
+      const last = parent.children.at(-1);
+      let range = [...stays, last].find((each) => each?.parent === parent && each.name === name && !leaves.includes(each));
+      if (!range) {
+        const turn = last?.children && unnumbered(last.name) === unnumbered(name) ? last.turn + 1 : 1;
+        parent.children.push((range = { name, turn, parent, depth: depth + 1, rows: [], children: [] }));
+      }
+      range.rows.push(row);
+      return (parent = range);
+    });
+    parent.children.push({ name: row.label, depth: row.path.length + 1, rows: [row] });
+    for (const { problem } of row.cells) previousRow[problem] = row;
   }
   return root;
 }

@@ -1,0 +1,161 @@
+"""The first screen, the findings' links and the charts, in Chromium, against the result files."""
+
+import re
+import shutil
+
+import pytest
+from support.browser import hover_chart, open_page, open_view, table_lines
+from support.reports import run_report, traces
+from support.synthetic import save_world
+
+VIEWS = ("summary", "table", "timeline", "ranks", "scaling", "roofline", "compare", "details")
+HOSTILE = ["</script><b>bold</b>", "=1+1", "<img src=x onerror=alert()>", "$$a$$", "__proto__"]
+
+
+def cells(page, selector):
+    return [row.replace(",", "").split("\t") for row in page.locator(selector).all_inner_texts()]
+
+
+def test_follow_the_straggler_finding(browser, results):
+    outcome = results("straggler")
+    with open_page(browser, outcome.folder / "index.html") as page:
+        finding = page.locator("#findings li").first
+        assert outcome.said("straggler") in finding.inner_text()
+        finding.get_by_text("Table").click()
+        assert page.input_value("#choose-rank") == "2"
+        spin = outcome.kernels.query("rank == 2 and kernel.str.startswith('spin')").iloc[0]
+        assert table_lines(page, ".marked") == [[2, spin.kernel, [f"{spin.mean_us:.1f}"]]]
+        assert 0 < page.locator(".marked").bounding_box()["y"] < page.viewport_size["height"]
+        page.select_option("#choose-rank", "0")
+        assert "This rank has no row" in page.inner_text("#table")
+
+        page.go_back()
+        page.go_back()
+        finding.get_by_text("Ranks").click()
+        columns = ["compute_us", "transfer_us", "wait_us", "space_us", "total_us"]
+        expected = outcome.table("ranks")[columns].map("{:.1f}".format).to_numpy().tolist()
+        assert [row[-5:] for row in cells(page, ".split tbody tr")][:4] == expected
+        kernels = outcome.kernels
+        moe = kernels[kernels.path == "DecoderLayer / MoE"].groupby("rank").mean_us.sum()
+        assert ["DecoderLayer / MoE", *moe.map("{:.1f}".format)] in cells(page, ".heat tbody tr")
+
+
+def test_every_view_draws_and_empty_ones_say_how_to_fill_them(browser, results):
+    outcome = results("decode_graph")
+    with open_page(browser, outcome.folder / "index.html") as page:
+        for view in VIEWS:
+            open_view(page, view)
+        assert "record_shapes" in page.text_content("#roofline")
+        assert "tracefold diff" in page.text_content("#compare")
+        assert "warmup_times" in page.inner_text("#details")
+        open_view(page, "scaling")
+        assert "shared one GPU" in page.inner_text("#scaling .notice")
+        totals = outcome.table("scaling").query("level == 'total'")
+        totals = totals[totals.problem == page.input_value("#scaling select")]
+        shown = cells(page, "#scaling .card:first-child tbody tr")
+        assert [row[1] for row in shown] == [f"{time_us:.1f}" for time_us in totals.time_us]
+        last = totals.iloc[-1]
+        assert "at world size 4" in hover_chart(page, "#scaling", last.world_size, last.time_us)
+
+
+def test_roofline_hover_gives_the_csvs_figures(browser, results):
+    outcome = results("op_shapes")
+    point = outcome.table("roofline").set_index("label").loc["skinny_gemm"]
+    with open_page(browser, outcome.folder / "index.html") as page:
+        open_view(page, "roofline")
+        tooltip = hover_chart(page, "#roofline", point.intensity, point.tflops)
+        for part in ("skinny_gemm", f"{point.tflops:.3g} TFLOP/s", f"{point.efficiency:.0%}"):
+            assert part in tooltip
+
+
+def test_timeline_shows_gaps_and_overlap(browser, tmp_path):
+    def step(trace, rank, run):
+        """Busy for 0-40 µs and 60-100 µs, with a second stream at work for 70-90 µs."""
+        trace.now_ns += 1_000_000
+        trace.free_ns = dict.fromkeys([(0, 7), (0, 8)], trace.now_ns)
+        trace.kernel("first", 40)
+        trace.kernel("second", 40, gap_us=20)
+        trace.kernel("beside", 20, stream=8, gap_us=70)
+
+    outcome = run_report(save_world(tmp_path, 1, step), folder=tmp_path / "out")
+    with open_page(browser, outcome.folder / "index.html") as page:
+        open_view(page, "timeline")
+        assert "100.0 µs, of which the GPU is idle for 20.0 µs" in page.inner_text("#timeline")
+        for x, lane, told in [
+            (80, 1, "beside\n20.0 µs, from 70.0 µs"),
+            (50, 2, "idle\n20.0 µs, from 40.0 µs"),
+            (80, 2, "2 at once\n20.0 µs, from 70.0 µs"),
+        ]:
+            hover_chart(page, "#timeline", x, -lane)
+            page.locator(".tip", has_text=told.split("\n")[0]).wait_for()
+            assert page.locator(".tip").inner_text().startswith(told)
+
+
+def test_first_screen_needs_no_script_and_names_absent_ranks(browser, tmp_path):
+    folder = shutil.copytree(traces("straggler"), tmp_path / "traces")
+    (folder / "report_np4_rank1.sqlite").unlink()
+    (folder / "report_np4_rank3.sqlite").write_bytes(b"SQLite format 3\0 and no more")
+    outcome = run_report(folder, folder=tmp_path / "out")
+    with open_page(browser, outcome.folder / "index.html", java_script_enabled=False) as page:
+        assert re.search("no trace of rank 1 .* rank 3 .* not be used", page.inner_text("#absent"))
+        assert "NVIDIA H200" in page.inner_text(".facts")
+        by_family = outcome.kernels.groupby("family", observed=True).mean_us.sum() / 2
+        assert f"{by_family['gemm']:.1f} µs" in page.get_attribute(".stack .gemm", "title")
+
+
+@pytest.mark.parametrize("scheme", ["light", "dark"])
+def test_theme_follows_the_system_then_the_button_and_prints_light(browser, results, scheme):
+    is_dark = """() => Number(getComputedStyle(document.body).color.match(/\\d+/)) > 128"""
+    path = results("varying").folder / "index.html"
+    with open_page(browser, path, color_scheme=scheme) as page:
+        assert page.evaluate(is_dark) == (scheme == "dark")
+        page.click("#theme")
+        page.reload()
+        assert page.evaluate(is_dark) == (scheme == "light")
+        page.emulate_media(media="print")
+        assert not page.evaluate(is_dark)
+
+
+def test_a_mangled_link_still_opens_a_view(browser, results):
+    fragment = "#view=table&world=9&rank=77&problem=%3Cb%3E&focus=%5B3&open=constructor&row=x"
+    with open_page(browser, results("straggler").folder / "index.html", fragment) as page:
+        assert "Rank 77 is not in the report" in page.inner_text("#place")
+        assert table_lines(page)
+
+
+def test_users_text_stays_text_everywhere(browser, tmp_path):
+    def step(trace, rank, run):
+        trace.system["Hostname"] = HOSTILE[2]
+        for name in HOSTILE:
+            with trace.range(name):
+                trace.kernel(f"{name} <!--", 100 if rank == 1 and name == HOSTILE[0] else 10)
+                trace.collective(5, communicator=1)
+
+    folder = tmp_path / "<b>bold&amp;"
+    for world_size in (1, 2):
+        save_world(folder, world_size, step)
+    outcome = run_report(folder, folder=tmp_path / "out")
+    injected = "b:text-is('bold'), img"
+    with open_page(browser, outcome.folder / "index.html") as page:
+        assert page.title().startswith(folder.name)
+        for view in VIEWS:
+            open_view(page, view)
+            assert not page.locator(injected).count()
+            if view in ("summary", "table", "ranks", "scaling", "details"):
+                assert HOSTILE[0] in page.inner_text(f"#{view}")
+        assert "family: other" in page.inner_text("#unknown pre")
+        open_view(page, "timeline")
+        assert hover_chart(page, "#timeline", 5, 0).startswith(HOSTILE[0])
+        open_view(page, "summary")
+        page.locator("#findings li:has-text('straggler')").get_by_text("Table").click()
+        page.click(".marked td")
+        assert HOSTILE[0] in page.inner_text(".detail")
+        assert not page.locator(injected).count()
+        with page.expect_download() as download:
+            page.click("text=Download CSV")
+        exported = download.value.path().read_text(encoding="utf-8")
+        assert "\n'=1+1," in exported
+        assert exported == outcome.tree(2, 1)
+    with open_page(browser, outcome.folder / "report_np2_rank1.html") as page:
+        assert [name for level, name, _ in table_lines(page) if level == 0] == HOSTILE
+        assert not page.locator(injected).count()
