@@ -1,7 +1,6 @@
 # For GPU jobs under `--sdm conda`. An experiment names its own with `conda_env`.
 channels:
   - conda-forge
-  - nodefaults
 dependencies:
   - python=3.12
   - nsight-compute=2025.3 # includes nsys

@@ -58,7 +58,7 @@ def enter(attempt: Path) -> None:
     # As arguments, the variables also get into a container that starts with a clean environment.
     inner = shlex.join([*job["python"], str(SCRIPT), "supervise", str(attempt)])
     inner += " " + shlex.join(f"{name}={value}" for name, value in variables.items())
-    os.execvp("bash", ["bash", "-e", "-c", f"{job['prefix'].strip()} {inner}"])
+    os.execvp("bash", ["bash", "-e", "-c", f"{job['prefix']} {inner}"])
 
 
 def rank_variables(job: dict[str, Any], given: dict[str, str]) -> dict[str, str]:

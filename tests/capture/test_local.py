@@ -62,7 +62,7 @@ def test_a_program_that_exits_well_at_the_time_limit_has_still_failed(plan):
         ({"command": "kill -9 $$"}, "was killed by SIGKILL, as when memory runs out"),
         ({"nsys": {"capture_range": "absent"}}, "Did the program open the capture range?"),
         ({"nsys": {"flags": "--no-such-flag"}}, "unrecognised option '--no-such-flag'"),
-        ({"prefix": "echo load cuda"}, "end `module load x` with `&&`"),
+        ({"prefix": "echo load cuda"}, "A `prefix` must run the words after it"),
         ({"prefix": "no-such-runtime exec"}, "no-such-runtime: command not found"),
         ({"world_sizes": 3}, "3 GPUs are needed, and this machine shows 2"),
     ],

@@ -46,8 +46,24 @@ def test_other_braces_stay_as_typed(plan):
     assert plan(command=command)[0].keys.command == command
 
 
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        ("module purge\nmodule load cuda\n", "module purge\nmodule load cuda &&"),
+        ("conda activate torch &&", "conda activate torch &&"),
+        (
+            "module load apptainer; apptainer exec x.sif",
+            "module load apptainer; apptainer exec x.sif",
+        ),
+    ],
+)
+def test_a_prefix_that_only_sets_things_up_goes_on_to_the_command(plan, typed, meant):
+    assert plan(prefix=typed)[0].keys.prefix == meant
+
+
 def test_traced_ranks_apply_to_the_world_sizes_that_have_them(plan):
     assert [c.ranks for c in plan(world_sizes=[8, 2, 2], ranks=[7, 0])] == [[0], [0, 7]]
+    assert plan(world_sizes=2, ranks="all")[0].ranks == [0, 1]
 
 
 @pytest.mark.parametrize(
@@ -66,6 +82,7 @@ def test_traced_ranks_apply_to_the_world_sizes_that_have_them(plan):
             "40,000 variants",
         ),
         (yaml.safe_load("time: 1:00:00"), "write 3600m or 3600s"),
+        ({"nsys": {"capture_range": "nvtx"}}, "the name of the NVTX range"),
         ({"time": "soon"}, "no time limit"),
     ],
 )

@@ -115,7 +115,7 @@ def check_captures(config: Config, captures: list[PlannedCapture]) -> Iterator[V
         yield Verdict("FAIL", f"{config.captures} cannot be written")
     for capture in {capture.experiment: capture for capture in captures}.values():
         keys = capture.keys
-        for key, text in (("command", keys.command), ("prefix", f"{keys.prefix.strip()} true")):
+        for key, text in (("command", keys.command), ("prefix", f"{keys.prefix} true")):
             parsed = subprocess.run(["bash", "-n"], input=text, capture_output=True, text=True)
             if parsed.returncode:
                 cause = redact(parsed.stderr.strip(), os.environ)

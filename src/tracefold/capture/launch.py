@@ -97,7 +97,12 @@ def _in_allocation(
     per_node = math.ceil(world_size / nodes)
     variables = {}
     if launcher == "srun":
-        words = ["srun", f"--nodes={nodes}", f"--ntasks={world_size}", "--distribution=block"]
+        words = [
+            "srun",
+            f"--nodes={nodes}",
+            f"--ntasks={world_size}",
+            "--distribution=block,NoPack",
+        ]
         # Without --wait=0, some sites end a step soon after its first rank has finished.
         words += ["--kill-on-bad-exit=1", "--wait=0", "--export=ALL"]
         if world_size % nodes == 0:

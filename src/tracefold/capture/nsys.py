@@ -24,9 +24,9 @@ def profile_flags(options: NsysOptions) -> list[str]:
     }
     if options.capture_range == "cudaProfilerApi":
         own |= {"--capture-range": "cudaProfilerApi", "--capture-range-end": "stop"}
-    elif options.capture_range not in (None, "none"):
+    elif options.capture_range:
         own |= {"--capture-range": "nvtx", "--capture-range-end": "stop"}
-        own["--nvtx-capture"] = str(options.capture_range)
+        own["--nvtx-capture"] = options.capture_range
     if options.gpu_metrics:
         own["--gpu-metrics-devices"] = "cuda-visible"
     return [*_not_replaced(own, options), *options.flags]

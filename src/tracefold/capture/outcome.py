@@ -83,7 +83,7 @@ def explain_failure(
         ending = interruption.cause if interruption else "the launcher reported no error"
         lines = [f"{_ranks(suspects)} {verb}, and {ending}"]
         if absent:
-            lines.append("A `prefix` must run the words after it: end `module load x` with `&&`.")
+            lines.append("A `prefix` must run the words after it: end any other command with `&&`.")
         logs = [f"rank{rank}.log" for rank in with_output[:1]] + logs
     for name in logs:
         if tail := _tail(folder / name):

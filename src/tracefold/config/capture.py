@@ -18,6 +18,7 @@ from pydantic import (
 from tracefold.config.section import ONE_OR_MORE, Section
 
 SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
+SETUP_COMMAND = re.compile(r"\s*(module|ml|source|\.|export|cd|\w+ activate|spack load)\s")
 RESERVED_NSYS_FLAGS = re.compile(
     r"-[oen].*|--(output|env-var|inherit-environment|export|stats)(=.*)?"
 )
@@ -68,6 +69,18 @@ def _identifier(name: str) -> str:
     return name
 
 
+def _complete_prefix(prefix: str) -> str:
+    """`module load cuda` runs nothing after itself, unlike `apptainer exec x.sif`."""
+    last = re.split(r"&&|;|(?<!\\)\n", prefix.strip())[-1]
+    return prefix.strip() + (" &&" if SETUP_COMMAND.match(last) else "")
+
+
+def _capture_range(name: str) -> str | None:
+    if name.lower() in ("nvtx", "hotkey"):
+        raise ValueError("give cudaProfilerApi, or the name of the NVTX range to record")
+    return {"cudaprofilerapi": "cudaProfilerApi", "none": None}.get(name.lower(), name)
+
+
 def _allowed_nsys_flags(flags: list[str]) -> list[str]:
     if reserved := next(filter(RESERVED_NSYS_FLAGS.fullmatch, flags), None):
         raise ValueError(
@@ -83,6 +96,7 @@ Identifier = Annotated[str, AfterValidator(_identifier)]
 Duration = Annotated[str, BeforeValidator(lambda given: f"{duration_s(given)}s")]
 SORTED_SET = AfterValidator(lambda values: sorted(set(values)))
 NOT_EMPTY = Field(min_length=1)
+Ranks = Annotated[list[NonNegativeInt], ONE_OR_MORE, NOT_EMPTY, SORTED_SET]
 WorldSize = Annotated[int, Field(gt=0, le=200_000)]
 Launcher = Literal["auto", "srun", "mpirun", "local"]
 
@@ -90,7 +104,7 @@ Launcher = Literal["auto", "srun", "mpirun", "local"]
 class NsysOptions(Section):
     trace: Annotated[list[str], ONE_OR_MORE, NOT_EMPTY] = ["cuda", "nvtx"]
     """The APIs to trace."""
-    capture_range: str | None = None
+    capture_range: Annotated[str, AfterValidator(_capture_range)] | None = None
     """`cudaProfilerApi`, or the name of an NVTX range, to record only that. Default: it all."""
     gpu_metrics: bool = False
     """Sample the GPUs' hardware counters, which needs the permission to read them."""
@@ -109,13 +123,13 @@ class CaptureKeys(Section):
     """Files, folders or glob patterns. A change in their content redoes the capture."""
     environment: dict[Identifier, Text] = {}
     """Variables for the command. `$NAME` in a value is read on the node."""
-    prefix: str = ""
-    """Goes before nsys and the command: `apptainer exec --nv x.sif`, `module load cuda &&`."""
+    prefix: Annotated[str, AfterValidator(_complete_prefix)] = ""
+    """Goes before nsys and the command: `apptainer exec --nv x.sif`, `module load cuda`."""
     conda_env: Path | None = None
     """The command's environment file under `--sdm conda`. Default: envs/gpu.yaml."""
     nsys: NsysOptions = NsysOptions()
     """What nsys records."""
-    ranks: Annotated[list[NonNegativeInt], ONE_OR_MORE, NOT_EMPTY, SORTED_SET] | None = None
+    ranks: Annotated[Ranks | None, BeforeValidator(lambda v: None if v == "all" else v)] = None
     """The ranks to trace; the others run without nsys. Default: all."""
     time: Duration | None = None
     """The time limit of one capture. Default: `cluster.time`."""
