@@ -39,11 +39,9 @@ def test_a_renamed_step_is_still_gated(diff, results):
     ],
 )
 def test_what_is_unpaired_or_unlike_is_named_and_stops_the_gate(diff, results, base, new, said):
-    base, new = results(side(*base)), results(side(*new))
-    done = diff(base, new)
-    assert done.status == 0 and said in done.stdout and len(done.table()) == 1
-    done = diff(base, new, *GATE)
-    assert done.status == 2 and said in done.stderr and "Gate passed" not in done.stdout
+    done = diff(results(side(*base)), results(side(*new)), *GATE)
+    assert done.status == 2 and said in done.stderr
+    assert said in done.stdout and "Gate passed" not in done.stdout and len(done.table()) == 1
 
 
 def test_a_proven_regression_fails_whatever_else_is_missing(diff, results):

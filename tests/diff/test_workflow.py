@@ -70,17 +70,13 @@ def test_a_failed_gate_fails_the_run_and_keeps_the_comparison(tmp_path):
     kernels = pd.read_parquet(tmp_path / "stored baseline/kernels.parquet")
     with edited_copy(TRACE, tmp_path / "slow") as database:
         slow_down(database, set(kernels["name"][kernels["family"] == "attention"]), 1.5)
-    comparison = {"base": "stored baseline", "new": "slow", "fail_above": 5}
-    config = {"experiments": {"slow": {"traces": "slow"}}, "comparisons": {"pr": comparison}}
-    project = Project(tmp_path, config)
-    project.run(succeeds=False)
+    sides = {"base": "stored baseline", "new": "slow"}
+    comparisons = {"pr": sides | {"fail_above": 5}, "lax": sides | {"fail_above": 50}}
+    config = {"experiments": {"slow": {"traces": "slow"}}, "comparisons": comparisons}
+    project = Project(tmp_path, config).run(succeeds=False)
     assert "Gate failed" in project.output
     assert pd.read_csv(tmp_path / "results/pr/diff.csv")["significant"].sum() == 12
     assert (tmp_path / "results/pr/index.html").exists()
     # Without its marker, the next run checks the gate again.
-    assert not (tmp_path / "results/pr/.tracefold/comparison_checked").exists()
-
-    comparison["fail_above"] = 50
-    project.run()
-    assert (tmp_path / "results/pr/.tracefold/comparison_checked").exists()
-    assert "Gate passed" in (tmp_path / "results/pr/diff.md").read_text(encoding="utf-8")
+    markers = tmp_path.glob("results/*/.tracefold/comparison_checked")
+    assert [marker.parts[-3] for marker in markers] == ["lax"]

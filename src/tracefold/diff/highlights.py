@@ -31,7 +31,24 @@ class Change:
     verdict: str
 
 
-def kernel_changes(comparison: Comparison) -> pd.DataFrame:
+@dataclass(frozen=True)
+class Highlights:
+    """One of the comparison's tables, with repeats summed."""
+
+    title: str
+    file: str
+    changes: pd.DataFrame
+
+
+def highlights_of(comparison: Comparison) -> list[Highlights]:
+    return [
+        Highlights("Kernels", "diff.csv", _kernel_changes(comparison)),
+        Highlights("Ranges", "diff_ranges.csv", _range_changes(comparison)),
+        Highlights("Families", "diff_families.csv", _family_changes(comparison)),
+    ]
+
+
+def _kernel_changes(comparison: Comparison) -> pd.DataFrame:
     table = comparison.kernels
     replaced = ~table["status"].isin(["same", "added", "removed"])
     name = table["kernel"].mask(replaced, table["base_kernel"].fillna("") + " → " + table["kernel"])
@@ -40,7 +57,7 @@ def kernel_changes(comparison: Comparison) -> pd.DataFrame:
     return _folded(table.assign(name=name, detail=detail), comparison.totals)
 
 
-def range_changes(comparison: Comparison) -> pd.DataFrame:
+def _range_changes(comparison: Comparison) -> pd.DataFrame:
     """Without the ranges that hold all of their parent's work, and would only repeat it."""
     table = comparison.ranges
     figures = table[[*PROBLEM, "base_us", "new_us"]]
@@ -50,7 +67,7 @@ def range_changes(comparison: Comparison) -> pd.DataFrame:
     return _folded(table[~repeats].assign(name="", detail=""), comparison.totals)
 
 
-def family_changes(comparison: Comparison) -> pd.DataFrame:
+def _family_changes(comparison: Comparison) -> pd.DataFrame:
     table = comparison.families
     return _folded(table.assign(path="", name=table["family"], detail=""), comparison.totals)
 

@@ -9,14 +9,7 @@ import pandas as pd
 
 from tracefold.diff.compare import Comparison
 from tracefold.diff.gate import Outcome
-from tracefold.diff.highlights import (
-    Change,
-    family_changes,
-    kernel_changes,
-    largest,
-    notable,
-    range_changes,
-)
+from tracefold.diff.highlights import Change, Highlights, largest, notable
 from tracefold.report.terminal import printable
 
 MOST_NOTES, MOST_TOTALS, MOST_KERNELS, MOST_SUMS = 8, 20, 12, 6
@@ -28,7 +21,7 @@ _MARKUP = re.compile(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])")
 _LINK = re.compile(r"@|#(?=\d)|:(?=//)|\bwww(?=\.)", re.IGNORECASE)
 
 
-def summary(comparison: Comparison, outcome: Outcome) -> str:
+def summary(comparison: Comparison, outcome: Outcome, highlights: Sequence[Highlights]) -> str:
     notes = [f"- {escape(note.text, SENTENCE_WIDTH)}" for note in outcome.findings]
     if rest := notes[MOST_NOTES:]:
         notes[MOST_NOTES:] = [f"- {len(rest):,} more notes are in findings.json."]
@@ -37,12 +30,10 @@ def summary(comparison: Comparison, outcome: Outcome) -> str:
         f"**{escape(outcome.headline, SENTENCE_WIDTH)}**",
         "\n".join(notes),
         *_totals(comparison.totals),
-        *_kernels(comparison),
-        *_changes("Ranges", range_changes(comparison), MOST_SUMS, comparison, "diff_ranges.csv"),
-        *_changes(
-            "Families", family_changes(comparison), MOST_SUMS, comparison, "diff_families.csv"
-        ),
+        _counts(comparison.kernels),
     ]
+    for table, most in zip(highlights, (MOST_KERNELS, MOST_SUMS, MOST_SUMS), strict=True):
+        blocks += _changes(table, most, comparison.totals)
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 
@@ -90,8 +81,7 @@ def _totals(totals: pd.DataFrame) -> Iterator[str]:
     yield " ".join(filter(None, remarks))
 
 
-def _kernels(comparison: Comparison) -> Iterator[str]:
-    table = comparison.kernels
+def _counts(table: pd.DataFrame) -> str:
     counts = table["verdict"].value_counts()
     parts = [f"{counts[key]:,} {key}" for key in ("slower", "faster") if key in counts]
     parts += [
@@ -105,17 +95,13 @@ def _kernels(comparison: Comparison) -> Iterator[str]:
     text = f"Of {len(table):,} kernel rows: {', '.join(parts)}."
     if statuses := table["status"][table["status"] != "same"].value_counts().to_dict():
         text += f" Among them, {', '.join(f'{n:,} {status}' for status, n in statuses.items())}."
-    yield text
-    yield from _changes("Kernels", kernel_changes(comparison), MOST_KERNELS, comparison, "diff.csv")
+    return text if len(table) else "Neither side launches a kernel in these problems."
 
 
-def _changes(
-    title: str, changes: pd.DataFrame, most: int, comparison: Comparison, file: str
-) -> Iterator[str]:
-    changes = notable(changes)
+def _changes(table: Highlights, most: int, totals: pd.DataFrame) -> Iterator[str]:
+    changes = notable(table.changes)
     if changes.empty:
         return
-    totals = comparison.totals
     several, sizes = len(totals) > 1, totals["world_size"].nunique() > 1
     rows = [
         [
@@ -127,9 +113,9 @@ def _changes(
         ]
         for change in largest(changes, most)
     ]
-    yield _table([title, *["Problem"] * several, *FIGURES, "Verdict"], rows, 1 + several)
+    yield _table([table.title, *["Problem"] * several, *FIGURES, "Verdict"], rows, 1 + several)
     if len(changes) > most:
-        yield f"These are the largest of {len(changes):,}; {file} has them all."
+        yield f"These are the largest of {len(changes):,}; {table.file} has them all."
 
 
 def _name(change: Change) -> str:

@@ -7,6 +7,7 @@ import pandas as pd
 
 from tracefold.diff.compare import Comparison
 from tracefold.diff.gate import OUTCOME, Outcome
+from tracefold.diff.highlights import highlights_of
 from tracefold.diff.markdown import summary
 from tracefold.diff.page import write_diff_page
 from tracefold.errors import InputError
@@ -33,9 +34,10 @@ def write_comparison(folder: Path, comparison: Comparison, outcome: Outcome) -> 
     _write_table(folder / "diff_totals.csv", comparison.totals)
     _write_table(folder / "diff_ranges.csv", comparison.ranges)
     _write_table(folder / "diff_families.csv", comparison.families)
-    text = summary(comparison, outcome)
+    highlights = highlights_of(comparison)
+    text = summary(comparison, outcome, highlights)
     write_text(folder / SUMMARY, text)
-    write_diff_page(folder / PAGE, comparison, outcome)
+    write_diff_page(folder / PAGE, comparison, outcome, highlights)
     slower = "warning" if comparison.totals["verdict"].eq("slower").any() else "info"
     severity = "error" if outcome.gate in ("failed", "unjudged") else slower
     findings = [Finding("comparison", severity, outcome.headline), *outcome.findings]

@@ -1,5 +1,6 @@
 """The page of a comparison."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -7,7 +8,7 @@ import pandas as pd
 
 from tracefold.diff.compare import Comparison
 from tracefold.diff.gate import Outcome
-from tracefold.diff.highlights import family_changes, kernel_changes, largest, range_changes
+from tracefold.diff.highlights import Highlights, largest
 from tracefold.diff.significance import FALSE_ALARMS
 from tracefold.report.pages import write_page
 
@@ -15,23 +16,20 @@ from tracefold.report.pages import write_page
 MOST_PROBLEMS, MOST_ROWS, MOST_ROWS_IN_A_TABLE = 100, 3_000, 300
 
 
-def write_diff_page(path: Path, comparison: Comparison, outcome: Outcome) -> None:
+def write_diff_page(
+    path: Path, comparison: Comparison, outcome: Outcome, highlights: Sequence[Highlights]
+) -> None:
     totals = comparison.totals
     by_interest = totals.assign(
         slower=totals["verdict"] == "slower", size=totals["change_percent"].abs()
     ).sort_values(["slower", "significant", "size"], ascending=False, kind="stable")
     detailed = by_interest.head(MOST_PROBLEMS)
     most = min(MOST_ROWS_IN_A_TABLE, MOST_ROWS // (2 * len(detailed)))
-    tables = [
-        ("Kernels", "diff.csv", kernel_changes(comparison)),
-        ("Ranges", "diff_ranges.csv", range_changes(comparison)),
-        ("Families", "diff_families.csv", family_changes(comparison)),
-    ]
     details = {
         total.Index: [
-            {"title": title, "file": file, "rows": len(own), "changes": largest(own, most)}
-            for title, file, table in tables
-            if len(own := _of_problem(table, total))
+            {"title": t.title, "file": t.file, "rows": len(own), "changes": largest(own, most)}
+            for t in highlights
+            if len(own := _of_problem(t.changes, total))
         ]
         for total in detailed.itertuples()
     }
