@@ -95,6 +95,11 @@ def test_a_point_above_the_roof_is_flagged_and_not_clamped():
     assert (row.efficiency, row.above_roof, row.saving_us, row.bound) == (2, True, None, "compute")
 
 
+def test_absurd_figures_are_a_row_without_a_point():
+    (row,) = placed(RoofOptions(device="H200"), flops=1e308, time_us=1e-300).rows
+    assert (row.point.status, row.point.tflops) == ("out of range", None)
+
+
 def test_mixed_dtypes_take_the_time_of_each():
     mix = {"fp16": 0.5, "int8": 0.5}
     (row,) = placed(RoofOptions(device="A100 40GB"), traffic=1, dtype="fp16", mix=mix).rows

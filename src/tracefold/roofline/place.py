@@ -64,7 +64,7 @@ def build_roofline(points: Iterable[Point], options: RoofOptions) -> Roofline:
     roofs: list[Roof] = []
     warnings: dict[str, None] = {}
     rows, seen = [], set()
-    for point in points:
+    for point in map(_plausible, points):
         gpu = (point.gpu, point.gpu_memory_bytes)
         if gpu not in known:
             known[gpu] = find_peaks(*gpu, options)
@@ -76,6 +76,14 @@ def build_roofline(points: Iterable[Point], options: RoofOptions) -> Roofline:
             if rows[-1].roof_us is None and point.bytes is not None:
                 warnings[_missing(known[gpu], dtype)] = None
     return Roofline(rows, _merged(roofs), list(filter(None, warnings)))
+
+
+def _plausible(point: Point) -> Point:
+    """Rates of figures past this range would overflow."""
+    if all(not v or 1e-30 <= v <= 1e30 for v in (point.flops, point.bytes, point.time_us)):
+        return point
+    note = join_notes(point.note, "work, traffic or time outside 1e-30 to 1e30")
+    return replace(point, flops=None, bytes=None, time_us=None, status="out of range", note=note)
 
 
 def place(point: Point, peaks: Peaks) -> Placed:
