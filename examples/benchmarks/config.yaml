@@ -18,6 +18,7 @@ benchmarks:
 
   sparse:
     kind: block_sparse
+    title: Block-sparse product, fp16
     ops:
       - dense_dense_mm
       - torch_matmul
@@ -29,7 +30,7 @@ benchmarks:
       - bsr_scatter_mm
     m: 8192
     bm: 128
-    sparsity: [0.3, 0.5, 0.7, 0.8, 0.9, 0.95]
+    sparsity: [0.3, 0.5, 0.7, 0.8, 0.9]
 
   star:
     kind: block_sparse

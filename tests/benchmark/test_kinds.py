@@ -77,6 +77,23 @@ def test_a_missing_gpu_refuses_the_sweep_instead_of_failing_each_case():
         kind("ceilings").Benchmark(request, None)
 
 
+@pytest.mark.parametrize(
+    ("keeps_up", "queued_ms", "expected"),
+    [(True, [1] * 10, (7, False)), (False, [1] * 10, (1, False)), (False, [1], (7, True))],
+)
+def test_a_time_that_includes_the_hosts_is_replaced_or_else_marked(
+    monkeypatch, keeps_up, queued_ms, expected
+):
+    module = importlib.import_module("gpu_sweep.device")
+    device = module.Device(Request("", {}, device="cpu"))
+    device.is_gpu = True
+    monkeypatch.setattr(device, "_sample", lambda *_: [7] * 5)
+    monkeypatch.setattr(module, "_host_keeps_up", lambda _: keeps_up)
+    monkeypatch.setattr(module, "_sample_queued", lambda *_: queued_ms)
+    timed = device.time(None)
+    assert (timed["time_ms"], timed["host_bound"]) == expected
+
+
 def test_ceilings_count_a_copy_twice_and_skip_what_the_device_lacks():
     ceilings = benchmark(kind="ceilings", dtypes=["fp32", "int8", "fp8"])
     fill, copy, fp32, int8, fp8 = ceilings.cases()

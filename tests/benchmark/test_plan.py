@@ -11,7 +11,6 @@ from tracefold.config.model import parse_config
 from tracefold.errors import InputError
 
 SWEEP = {"kind": "proton_sweep", "functions": "f.py:f", "parameter": "m", "values": 1}
-CONFIG = parse_config({"benchmarks": {"b": SWEEP}}, "config")
 
 
 @pytest.fixture(autouse=True)
@@ -24,19 +23,28 @@ def in_scratch_folder(tmp_path, monkeypatch):
 
 @pytest.fixture
 def planned(monkeypatch):
-    def on_machine_with(*models, on_slurm=False, again=False):
+    def on_machine_with(*models, on_slurm=False, again=False, **keys):
         monkeypatch.setattr(plan, "_local_models", lambda: set(models))
-        return plan.planned_receipt(CONFIG, "b", on_slurm, again)
+        config = parse_config({"benchmarks": {"b": SWEEP | keys}}, "config")
+        return plan.planned_receipt(config, "b", on_slurm, again)
 
     return on_machine_with
 
 
-def finish(path, model="H100", slurm_job=None):
+def finish(path, model="H100", slurm_job=None, retried=False, **row):
     sources = dict.fromkeys(["f.py", "imported.py"], hashlib.sha256().hexdigest())
-    measurements = Measurements(Setup("GPU", True), [{"file": "profile", "sources": sources}])
+    measurements = Measurements(
+        Setup("GPU", True), [{"status": "ok", "file": "profile", "sources": sources} | row]
+    )
     where = {"host": "elsewhere", "slurm_job": slurm_job, "gpu_model": model}
     write_receipt(
-        path, Receipt(tracefold_version="0", request={}, measurements=measurements, **where)
+        path,
+        Receipt(
+            tracefold_version="0",
+            request={"retry_failed": retried},
+            measurements=measurements,
+            **where,
+        ),
     )
     Path("captures/b/profile").touch()
     return path
@@ -89,3 +97,12 @@ def test_a_newer_receipt_and_a_missing_function_are_refused(planned):
     Path("f.py").unlink()
     with pytest.raises(InputError, match=r"benchmarks\.b: f\.py: no such file"):
         planned()
+
+
+def test_failures_are_retried_once_when_asked_and_the_newer_rows_stay(planned):
+    first = finish(planned(), status="timeout", timeout_s=600)
+    assert planned(case_timeout_s=60) == first
+    assert not planned(case_timeout_s=900).exists()
+    assert not planned(retry_failed=True).exists()
+    second = finish(planned(retry_failed=True), status="failed", retried=True)
+    assert planned(retry_failed=True) == planned() == second

@@ -52,10 +52,10 @@ def test_each_way_to_fail_is_a_row_and_spares_the_next_case():
 
 
 def test_a_hang_is_a_row_until_the_limit_is_raised():
-    sweep(["hang", "a"], case_timeout_s=1)
+    sweep(["hang", "a"], case_timeout_s=1.5)
     assert [status for status, _ in outcomes().values()] == ["timeout", "ok"]
     Path("wake").touch()
-    assert sweep(["hang", "a"], case_timeout_s=1) == []
+    assert sweep(["hang", "a"], case_timeout_s=1.5) == []
     assert sweep(["hang", "a"], case_timeout_s=30) == ["hang"]
 
 

@@ -14,6 +14,7 @@ import torch
 from gpu_sweep.request import Case, Refusal, Request
 
 MIN_SAMPLES = 5
+MAX_QUEUED_SAMPLES = 50
 BURST_MS, REST_MS = 10, 200
 FLUSH_BYTES = 256 * 2**20
 DTYPES = {
@@ -76,7 +77,17 @@ class Device:
         samples_ms = self._sample(call, self._warmup_ms, self._rep_ms)
         while len(samples_ms) < MIN_SAMPLES:
             samples_ms += self._sample(call, 0, self._rep_ms)
-        return _summary(samples_ms) | {"host_bound": _host_bound(call) if self.is_gpu else None}
+        if not self.is_gpu:
+            return _summary(samples_ms)
+        if _host_keeps_up(call):
+            return _summary(samples_ms) | {"host_bound": False}
+        # The events have timed Python, whose pace varies enough to misrank kernels.
+        wanted = int(self._rep_ms / statistics.median(samples_ms))
+        count = min(MAX_QUEUED_SAMPLES, max(2 * MIN_SAMPLES, wanted))
+        for flushes in (32, 256):
+            if len(queued_ms := _sample_queued(call, flushes, count)) >= count / 2:
+                return _summary(queued_ms) | {"host_bound": False}
+        return _summary(samples_ms) | {"host_bound": True}
 
     def time_in_bursts(self, call: Callable[[], Any]) -> dict[str, Any]:
         """As `time`, with rests that keep the GPU from lowering its clock to save power."""
@@ -139,8 +150,8 @@ def _summary(samples_ms: list[float]) -> dict[str, Any]:
     return {"time_ms": median, "p25_ms": low, "p75_ms": high, "samples": len(samples_ms)}
 
 
-def _host_bound(call: Callable[[], Any]) -> bool:
-    """Whether the host fails to get ahead of the GPU, so that a time is not the kernels' alone."""
+def _host_keeps_up(call: Callable[[], Any]) -> bool:
+    """Whether the host launches calls much faster than the GPU runs them."""
     cache = flush_buffer("cuda")
     torch.cuda.synchronize()
     start = time.perf_counter()
@@ -149,7 +160,23 @@ def _host_bound(call: Callable[[], Any]) -> bool:
         call()
     launched_s = time.perf_counter() - start
     torch.cuda.synchronize()
-    return launched_s > 0.85 * (time.perf_counter() - start)
+    return launched_s < 0.4 * (time.perf_counter() - start)
+
+
+def _sample_queued(call: Callable[[], Any], flushes: int, count: int) -> list[float]:
+    """Keep the GPU flushing while the host launches. Only wholly queued calls count."""
+    cache, queued = flush_buffer("cuda"), []
+    for _ in range(count):
+        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        for _ in range(flushes):
+            cache.zero_()
+        start.record()
+        call()
+        end.record()
+        if not start.query():
+            queued.append((start, end))
+    torch.cuda.synchronize()
+    return [start.elapsed_time(end) for start, end in queued]
 
 
 def _sample_on_host(call: Callable[[], Any], duration_ms: float) -> list[float]:

@@ -68,8 +68,8 @@ def trust_findings(cases: Sequence[Line]) -> list[Finding]:
         )
     if waiting := sum(bool(case.get("host_bound")) for case in cases):
         text = (
-            f"{_cases(waiting)} marked host_bound: the GPU waited for Python between launches, so "
-            "the time depends on the host and is longer than the kernels' own."
+            f"{_cases(waiting)} marked host_bound: the call cannot be queued ahead, as when it "
+            "waits for the GPU, so its time includes the host's."
         )
         findings.append(Finding("host_bound", "warning", text))
     spreads = [(c["p75_ms"] - c["p25_ms"]) / c["time_ms"] for c in cases if c["p25_ms"]]

@@ -12,7 +12,9 @@ from tracefold.roofline.text import cell
 
 MAX_ROWS = 2000
 
+_WIDE_COLUMNS = 10
 _DESCRIPTIONS = {
+    "ceilings": "Each ceiling as a share of the datasheet's",
     "speedup": "Speed-up over the dense product against sparsity",
     "gain": "Time saved by the second dtype, case by case",
     "sweep": "Throughput against the swept value",
@@ -54,7 +56,14 @@ def _figure(path: Path) -> dict[str, str]:
 def _table(table: Table) -> dict[str, Any]:
     shown = table.lines[:MAX_ROWS]
     columns = [c for c in table.columns if any(line[c] not in (None, "") for line in shown)]
+    shared = {}
+    if len(columns) > _WIDE_COLUMNS and len(shown) > 1:
+        for column in columns[1:]:
+            if len(values := {line[column] for line in shown}) == 1:
+                shared[column] = _cell(*values)
+    columns = [column for column in columns if column not in shared]
     return {
+        "shared": shared,
         "title": table.title,
         "note": table.note,
         "columns": columns,
@@ -96,7 +105,11 @@ def _timing(receipt: Receipt) -> str:
     setup, request = receipt.measurements.setup, receipt.request
     if setup.ckprofiler:
         return "ckProfiler's mean for its fastest instance. It reports no spread."
-    clock = "GPU events around each call" if setup.is_gpu else "The host's clock around each call"
+    clock = (
+        "GPU events around each call, queued ahead so that Python's time stays out"
+        if setup.is_gpu
+        else "The host's clock around each call"
+    )
     if request["kind"] == "proton_sweep":
         clock = "Proton's sum of the kernels' times in each call, without the gaps between them"
     flush = "L2 is flushed before each call." if setup.is_gpu else "Caches are not flushed."

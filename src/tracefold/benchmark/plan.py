@@ -36,7 +36,7 @@ def request_for(benchmark: Benchmark) -> dict[str, Any]:
 def job_digest(config: Config, name: str) -> str:
     """Changes with what is measured, or where. Defaults stay out, so a new key costs no job."""
     benchmark = config.benchmarks[name]
-    ignored = {"title", "time", *benchmark.PLOT_KEYS}
+    ignored = {"title", "time", "retry_failed", "case_timeout_s", *benchmark.PLOT_KEYS}
     given = benchmark.model_dump(mode="json", exclude=ignored, exclude_defaults=True)
     placement = {"partition", "gpu_type", "constraint", "sbatch_flags"}
     where = config.cluster.model_dump(include=placement, exclude_defaults=True)
@@ -50,12 +50,12 @@ def planned_receipt(config: Config, name: str, on_slurm: bool, again: bool = Fal
     numbers = [path.stem.partition("-")[2] for path in folder.glob(f"{digest}-*.json")]
     attempts = sorted((int(number) for number in numbers if number.isdecimal()), reverse=True)
     for attempt in () if again else attempts:
-        if holds(path := folder / f"{digest}-{attempt}.json", on_slurm):
+        if holds(path := folder / f"{digest}-{attempt}.json", config.benchmarks[name], on_slurm):
             return path
     return folder / f"{digest}-{max(attempts, default=0) + 1}.json"
 
 
-def holds(path: Path, on_slurm: bool) -> bool:
+def holds(path: Path, benchmark: Benchmark, on_slurm: bool) -> bool:
     """Whether a job, started now, would have nothing to measure, as far as can be told here."""
     try:
         receipt = read_receipt(path)
@@ -67,10 +67,18 @@ def holds(path: Path, on_slurm: bool) -> bool:
     sources = {source for row in rows for source in row.get("sources", {}).items()}
     return (
         _same_hardware(receipt, on_slurm)
+        and not _has_failures_to_retry(receipt, benchmark)
         and all((store_of(path) / row["file"]).exists() for row in rows if "file" in row)
         # An imported file may be absent here, as when results are drawn on another machine.
         and all(_file_digest(Path(file)) in (digest, None) for file, digest in sources)
     )
+
+
+def _has_failures_to_retry(receipt: Receipt, benchmark: Benchmark) -> bool:
+    failed = [row for row in receipt.measurements.rows if row["status"] not in ("ok", "skipped")]
+    if benchmark.retry_failed and not receipt.request["retry_failed"]:
+        return bool(failed)
+    return any(row["timeout_s"] < benchmark.case_timeout_s for row in failed if "timeout_s" in row)
 
 
 def _same_hardware(receipt: Receipt, on_slurm: bool) -> bool:

@@ -28,7 +28,8 @@ MAX_SPEEDUP_FIGURES = 24
 # Which of these a run writes depends on its cases, so an earlier run's could pass for its own.
 _OPTIONAL_FILES = (
     *("speedup*.png", "speedup*.svg", "gain.png", "gain.svg", "break_even.csv", "comparison.csv"),
-    *("ceilings.json", "sweeps/*.csv", "profiles/*.hatchet", "logs/*_grouped_conv_*.log"),
+    *("ceilings.json", "ceilings.png", "ceilings.svg"),
+    *("sweeps/*.csv", "profiles/*.hatchet", "logs/*_grouped_conv_*.log"),
 )
 
 
@@ -51,6 +52,7 @@ def write_results(
             ceilings.store_for_model(folder.parent / FOLDER, setup, document)
         options = replace(options, ceilings=(folder / "ceilings.json",))
         outcome = ceilings.outcome(measured, find_peaks(setup.device, setup.memory_bytes, options))
+        figures = _write_shares(folder, outcome.cases, f"{title} ({setup.device})")
     elif isinstance(benchmark, ProtonSweep):
         options = replace(options, dtype=benchmark.dtype or options.dtype)
         outcome = proton_sweep.outcome(measured, benchmark, store, options)
@@ -114,6 +116,14 @@ def _write_sweeps(folder: Path, points: list[Point]) -> None:
         stems = [f"{number}_{stem}" for number, stem in enumerate(stems, 1)]
     for name, stem in zip(names, stems, strict=True):
         write_sweep(folder / f"{stem}.csv", [point for point in points if point.series == name])
+
+
+def _write_shares(folder: Path, cases: list[Line], title: str) -> list[Path]:
+    if not (rated := [case for case in cases if case["percent_of_datasheet"]]):
+        return []
+    from tracefold.figures.ceilings import draw_ceilings
+
+    return draw_ceilings(folder / "ceilings", rated, title)
 
 
 def _write_speedups(folder: Path, found: list[Curve], title: str) -> list[Path]:

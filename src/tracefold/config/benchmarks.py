@@ -92,7 +92,7 @@ class BenchmarkKeys(Section):
     case_timeout_s: Annotated[PositiveFloat, Field(lt=1e6)] = 600
     """A case that takes longer, compiling included, is stopped and recorded as a timeout."""
     retry_failed: bool = False
-    """Run stored failures again. Setting it starts a job."""
+    """Run stored failures again, now and in every later job."""
     title: Text = ""
     """The title of the page and its figures. Default: the benchmark's name."""
 

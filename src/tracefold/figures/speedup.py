@@ -39,6 +39,12 @@ def draw_speedup(stem: Path, curves: Sequence[Curve], title: str) -> list[Path]:
         speedups = [1.0, *(speedup for curve in curves for speedup in curve.speedups)]
         axes.set(yscale="log", ylim=(min(speedups) / 1.5, max(speedups) * 1.5))
         log_ticks(axes.yaxis)
-        axes.xaxis.set_major_formatter(PercentFormatter(1))
+        axes.xaxis.set_major_formatter(
+            PercentFormatter(1, decimals=None if _span(curves) < 0.1 else 0)
+        )
         legend(axes, handles)
         return save(axes, stem)
+
+
+def _span(curves: Sequence[Curve]) -> float:
+    return max(c.sparsities[-1] for c in curves) - min(c.sparsities[0] for c in curves)
