@@ -1,5 +1,6 @@
 """Pages stay small for any input, say what they leave out, and keep their totals."""
 
+from collections import Counter
 from dataclasses import replace
 
 import msgspec
@@ -63,13 +64,13 @@ def test_a_sample_of_ranks_keeps_the_straggler_and_the_true_medians(forty_ranks)
 
 
 @pytest.mark.parametrize("most_bytes", [4_000, 20_000, 200_000])
-def test_a_table_fits_any_limit_with_whole_totals(forty_ranks, most_bytes):
+def test_a_table_fits_any_limit_with_whole_subtotals(forty_ranks, most_bytes):
     summary = load_summary(forty_ranks[1].merged.worlds[0].ranks[0].summary)
     random = np.random.default_rng(0)
     rows = np.zeros(100_000, ROWS)
     rows["row"], rows["path"] = np.arange(len(rows)), random.integers(0, 5000, len(rows))
     rows["mean_us"], rows["calls"] = random.integers(1, 1000, len(rows)), 6
-    paths = [(f"layers.{index % 7}", word(index)) for index in range(5000)]
+    paths = [("head" if index % 2 else f"layers.{index % 7}", word(index)) for index in range(5000)]
     summary = replace(summary, rows=rows, names=msgspec.structs.replace(summary.names, paths=paths))
 
     table = table_data(summary, most_bytes)
@@ -78,6 +79,13 @@ def test_a_table_fits_any_limit_with_whole_totals(forty_ranks, most_bytes):
     assert "100,000 rows are too many" in data["notes"][0]
     assert sum(data["cells"]["ns"]) == 6 * 1000 * rows["mean_us"].sum()
     assert set(table.row_of_entry.tolist()) == set(data["rows"]["id"])
+
+    subtotals_ns = Counter()
+    for innermost, time_ns in zip(data["rows"]["range"], data["cells"]["ns"], strict=True):
+        parent, name = data["ranges"][innermost]
+        subtotals_ns[name if parent < 0 else data["ranges"][parent][1]] += time_ns
+    by_half = np.bincount(rows["path"] % 2, rows["mean_us"])
+    assert subtotals_ns == {"layers.*": 6000 * by_half[0], "head": 6000 * by_half[1]}
 
 
 def test_a_huge_sweep_stays_under_five_megabytes(browser, tmp_path):

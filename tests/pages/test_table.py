@@ -2,6 +2,8 @@
 
 import csv
 import io
+from collections import Counter
+from random import Random
 
 import pytest
 from support.browser import open_page, table_lines
@@ -194,3 +196,35 @@ def test_keyboard_reaches_a_rows_name_shape_and_spread(browser, results):
         page.fill("#table input", ".".join([*rare.path.split(" / "), rare.kernel]))
         page.locator(f"#table tr.kernel td:has-text('{rare.mean_us:.1f}')").first.click()
         assert f"{rare.calls} of {rare.runs}" in page.inner_text(".detail")
+
+
+def test_any_folded_range_is_the_sum_of_its_lines(browser, tmp_path):
+    def random_tree(trace, random, depth):
+        for _ in range(random.randint(1, 3)):
+            name, seeds = (
+                random.choice("AB"),
+                [random.random() for _ in range(random.randint(1, 3))],
+            )
+            for repeat in range(random.choice([1, 2, 7])):
+                inner = Random(seeds[repeat % len(seeds)])
+                if depth == 3 or inner.random() < 0.3:
+                    trace.kernel(inner.choice(["one", "two"]), random.randint(1, 9))
+                else:
+                    with trace.range(f"{name}.{repeat}"):
+                        random_tree(trace, inner, depth + 1)
+
+    def step(trace, rank, run):
+        random_tree(trace, Random(rank), 1)
+
+    outcome = run_report(save_world(tmp_path, 8, step, 2), "--step=step", folder=tmp_path / "out")
+    folds = 0
+    with open_page(browser, outcome.folder / "index.html", "#view=table&open=all") as page:
+        for rank, kernels_us in enumerate(outcome.table("totals").kernels_us):
+            page.select_option("#choose-rank", str(rank))
+            sums_us = Counter()
+            for level, name, (time_us,) in reversed(table_lines(page)):
+                assert sums_us.pop(level + 1, float(time_us)) == float(time_us)
+                sums_us[level] += float(time_us)
+                folds += "×" in name
+            assert sums_us == {0: kernels_us}
+    assert folds > 50

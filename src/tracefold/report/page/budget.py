@@ -1,7 +1,9 @@
 """Keeps a page small enough to mail, whatever the size of its experiment."""
 
 import re
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Sequence
+from itertools import chain
 from typing import Any
 
 import msgspec
@@ -38,6 +40,9 @@ def clipped(text: str, most: int = MAX_NAME) -> str:
     return text if len(text) <= most else text[: most - 1] + "…"
 
 
-def unnumbered(path: tuple[str, ...]) -> tuple[str, ...]:
-    """One path for `layers.0` to `layers.59`."""
-    return tuple(_NUMBER.sub("*", name) for name in path)
+def unnumbered(paths: Sequence[tuple[str, ...]]) -> list[tuple[str, ...]]:
+    """Stars for the numbers of names that differ in nothing else, as `layers.0` and `layers.1`."""
+    starred = {name: _NUMBER.sub("*", name) for name in set(chain.from_iterable(paths))}
+    counts = Counter(starred.values())
+    plain = {name: stars if counts[stars] > 1 else name for name, stars in starred.items()}
+    return [tuple(plain[name] for name in path) for path in paths]

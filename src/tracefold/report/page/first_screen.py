@@ -120,16 +120,18 @@ def _facts(merged: Merged) -> dict[str, str]:
         else commonest(hosts),
         "Problems": f"{len(problems):,}",
         "Runs averaged": f"{min(kept):,}" + (f" to {max(kept):,}" if len(kept) > 1 else ""),
-        "GPU time outside the runs": f"{outside:.1%}" if outside >= _NOTABLE_SHARE else "",
+        "GPU time left out": f"{outside:.1%}" if outside >= _NOTABLE_SHARE else "",
         "Only the range": clipped(merged.context.settings.module or ""),
         "Captured": min((receipt.started[:10] for receipt in receipts), default=""),
-        "Command": commonest(receipt.command for receipt in receipts[:1]),
         "Traced with": commonest(info.tool for info in infos),
+        "Command": commonest(receipt.command for receipt in receipts[:1]),
     }
     return {name: value for name, value in facts.items() if value}
 
 
 def _arguments(world: World) -> str:
+    if world.receipt:  # its command says more
+        return ""
     given = next(iter(world.infos.values())).arguments.items()
     return clipped(", ".join(f"{key}={value}" for key, value in given if value is not None), 200)
 

@@ -24,7 +24,7 @@ from tracefold.report.page.budget import (
     encoded,
     fit,
 )
-from tracefold.report.page.notable import notable_ranks
+from tracefold.report.page.notable import notable_ranks, telling_problem
 from tracefold.report.page.table import Table, table_data
 
 # A straggler's table means little without a peer's beside it.
@@ -73,6 +73,7 @@ def held_data(held: Held, export: bytes, exported: int, worlds: int) -> dict[str
         "traced": len(world.ranks),
         "sharedGpu": world.shares_a_gpu,
         "problems": [clipped(title) for title in held.placed],
+        "telling": telling_problem(world),
         "ranks": [
             {"rank": rank, "why": held.reasons[rank], "table": held.tables[rank].json}
             for rank in sorted(held.tables)
@@ -101,12 +102,7 @@ def _timelines(held: Held, most_bytes: int) -> list[msgspec.Raw]:
             place = {"offsetNs": run.offset_ns, "aligned": run.aligned}
             wanted.append((run.rank, index, run.events, place))
 
-    problems, first_rank = held.world.problems[:MAX_PROBLEMS], next(iter(held.summaries))
-    weights = [
-        (max((s.excess_us for s in p.stragglers), default=0), np.median(p.times["compute_us"]))
-        for p in problems
-    ]
-    telling = weights.index(max(weights))
+    first_rank, telling = next(iter(held.summaries)), telling_problem(held.world)
     wanted.sort(key=lambda w: (w[0] != first_rank or "typical" not in w[3], w[1] != telling))
 
     timelines: list[msgspec.Raw] = []

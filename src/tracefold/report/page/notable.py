@@ -1,4 +1,4 @@
-"""Which ranks the page holds in full, when it cannot hold them all."""
+"""Which ranks and problems the page favours, when it cannot hold them all."""
 
 from collections.abc import Iterator, Sequence
 
@@ -6,6 +6,7 @@ import numpy as np
 
 from tracefold.findings.finding import Finding
 from tracefold.merge.world import World
+from tracefold.report.page.budget import MAX_PROBLEMS
 
 MAX_RANKS = 16
 _OF_A_KIND = 5
@@ -17,10 +18,18 @@ def notable_ranks(world: World, findings: Sequence[Finding]) -> dict[int, str]:
     for rank, reason in _candidates(world, findings):
         reasons.setdefault(rank, reason)
     if len(world.ranks) <= MAX_RANKS:
-        told = ("straggler",) if len(world.ranks) > 1 else ()
-        ordered = reasons | {rank: reasons.get(rank, "") for rank in world.infos}
-        return {rank: why if why in told else "" for rank, why in ordered.items()}
+        slow = {rank: why for rank, why in reasons.items() if why == "straggler"}
+        return dict.fromkeys([*reasons, *world.infos], "") | slow
     return dict(list(reasons.items())[:MAX_RANKS])
+
+
+def telling_problem(world: World) -> int:
+    """The index of the problem with the worst straggler, or else with the most compute."""
+    weights = [
+        (max((s.excess_us for s in p.stragglers), default=0), np.median(p.times["compute_us"]))
+        for p in world.problems[:MAX_PROBLEMS]
+    ]
+    return weights.index(max(weights))
 
 
 def _candidates(world: World, findings: Sequence[Finding]) -> Iterator[tuple[int, str]]:

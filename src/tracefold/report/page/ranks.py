@@ -10,6 +10,7 @@ from tracefold.columns import Array, encode
 from tracefold.findings.finding import path_text
 from tracefold.merge.world import Problem, World
 from tracefold.report.page.budget import MAX_PROBLEMS, clipped, fit, unnumbered
+from tracefold.report.page.notable import telling_problem
 
 MAX_LAYERS = 16
 MAX_COLLECTIVES = 20
@@ -21,9 +22,13 @@ Layer = tuple[tuple[str, ...], bool]
 
 
 def ranks_data(world: World, notable: Collection[int], most_bytes: int) -> list[msgspec.Raw]:
-    """An item per problem, with as many ranks as fit."""
-    problems = world.problems[:MAX_PROBLEMS]
-    return [_problem(problem, notable, most_bytes // len(problems)) for problem in problems]
+    """An item per problem, with as many ranks as fit. The most telling one gets most room."""
+    problems, telling = world.problems[:MAX_PROBLEMS], telling_problem(world)
+    each_bytes = most_bytes // 2 // len(problems)
+    return [
+        _problem(problem, notable, each_bytes + (most_bytes // 2 if index == telling else 0))
+        for index, problem in enumerate(problems)
+    ]
 
 
 def _problem(problem: Problem, notable: Collection[int], most_bytes: int) -> msgspec.Raw:
@@ -76,7 +81,8 @@ def _first_distinct(indices: list[Any], count: int) -> Array:
 def _by_layer(problem: Problem) -> tuple[list[Layer], Array, Array]:
     """The layers, their time by rank, and its median by group. NaN where a group lacks one."""
     rows = [row for group in problem.groups for row in group.rows]
-    plain = {path: unnumbered(path) for path in {row.path for row in rows}}
+    paths = list({row.path for row in rows})
+    plain = dict(zip(paths, unnumbered(paths), strict=True))
     layers, layer = encode((plain[row.path], row.family == "communication") for row in rows)
     layer_us = np.full((len(problem.times), len(layers)), np.nan)
     median_us = np.full((len(problem.groups), len(layers)), np.nan)

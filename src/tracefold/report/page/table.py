@@ -1,20 +1,20 @@
 """One rank's table, as the columns from which scripts/tree.js builds its tree."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import msgspec
 import numpy as np
 
-from tracefold.columns import NONE, Array, encode, sum_by
-from tracefold.fold.summary import ROWS, KernelName, Summary
-from tracefold.report.page.budget import MAX_PROBLEMS, clipped, encoded, unnumbered
+from tracefold.columns import NONE, Array
+from tracefold.fold.summary import KernelName, Summary
+from tracefold.report.page.budget import MAX_PROBLEMS, clipped, encoded
+from tracefold.report.page.condense import condensed
 from tracefold.report.tree import CLOSING_ROWS
 
 _LEAST_CELL_BYTES = 20
 _MAX_KERNEL_NAME = 4000
-_REST = KernelName("Many small rows together", "(smaller rows)", "other", True)
 
 
 @dataclass(frozen=True)
@@ -31,59 +31,13 @@ def table_data(summary: Summary, most_bytes: int) -> Table:
         if len(whole) <= most_bytes:
             return Table(whole, summary.rows["row"])
 
-    paths, path = encode(map(unnumbered, summary.names.paths))
-    labels, label = encode(kernel.label for kernel in summary.names.kernels)
-    key = path[summary.rows["path"]] * len(labels) + label[summary.rows["kernel"]]
-    by_row = np.argsort(summary.rows["row"], kind="stable")
-    _, first, alike = np.unique(key[by_row], return_index=True, return_inverse=True)
-    group = np.empty_like(alike)
-    group[by_row] = np.argsort(np.argsort(first))[alike]
-    longest_first = np.argsort(-np.bincount(group, summary.rows["mean_us"]), kind="stable")
-    names = msgspec.structs.replace(
-        summary.names, paths=[*paths, ()], kernels=[*summary.names.kernels, _REST]
-    )
-
-    keep = min(len(first), most_bytes // _LEAST_CELL_BYTES)
+    keep = most_bytes // _LEAST_CELL_BYTES
     while True:
-        kept = np.sort(longest_first[:keep])
-        row_of_group = np.full(len(first), keep)
-        row_of_group[kept] = np.arange(keep)
-        row = row_of_group[group]
-        rows = _summed(summary.rows, row)
-        rows["path"] = path[rows["path"]]
-        rest = rows["row"] == keep
-        rows["path"][rest], rows["kernel"][rest] = len(paths), len(names.kernels) - 1
-        note = _note(int(summary.rows["row"].max()) + 1, len(first) - keep)
-        result = encoded(_columns(replace(summary, names=names, rows=rows), note))
+        shorter, row, note = condensed(summary, keep)
+        result = encoded(_columns(shorter, note))
         if len(result) <= most_bytes or not keep:
             return Table(result, row)
-        keep = int(keep * min(0.75, most_bytes / len(result)))
-
-
-def _summed(rows: Array, row: Array) -> Array:
-    """A cell per problem and new row, named after the longest of its parts."""
-    longest_first = np.argsort(-rows["mean_us"], kind="stable")
-    rows, row = rows[longest_first], row[longest_first]
-    key = rows["problem"].astype(np.int64) * (row.max() + 1) + row
-    _, example, cell, parts = np.unique(
-        key, return_index=True, return_inverse=True, return_counts=True
-    )
-    summed = rows[example]
-    summed["row"] = row[example]
-    summed["shared_depth"] = np.iinfo(ROWS["shared_depth"]).max
-    summed["mean_us"] = np.bincount(cell, rows["mean_us"])
-    summed["calls"] = sum_by(cell, rows["calls"], len(summed))
-    summed["std_us"][parts > 1] = np.nan
-    np.maximum.at(summed["present"], cell, rows["present"])
-    return summed
-
-
-def _note(rows: int, lumped: int) -> str:
-    rest = f", and the {lumped:,} shortest sums share one row" if lumped else ""
-    return (
-        f"This rank's {rows:,} rows are too many for the page, so rows that differ only in their "
-        f"place or in a number are summed{rest}. The totals are whole; the CSV file has every row."
-    )
+        keep = int(min(keep, row.max() + 1) * min(0.8, most_bytes / len(result)))
 
 
 def _columns(summary: Summary, note: str | None) -> dict[str, Any]:

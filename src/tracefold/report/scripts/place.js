@@ -8,8 +8,7 @@ function currentPlace() {
   const held = world.ranks.find(({ rank }) => String(rank) === state.rank) ?? world.ranks[0];
   const named = world.problems.findIndex((title) => withoutWorldSize(title) === withoutWorldSize(state.problem));
   const exact = world.problems.indexOf(state.problem);
-  const totals = world.across.map(({ medians }) => medians.compute_us);
-  const problem = [exact, named, totals.indexOf(most(totals))].find((index) => index >= 0);
+  const problem = [exact, named, world.telling].find((index) => index >= 0);
   return { world, held, problem, title: world.problems[problem] };
 }
 

@@ -4,6 +4,7 @@ const MAX_RANGE_LANES = 4;
 const MAX_STREAM_LANES = 24;
 const LANE_HEIGHT = 30;
 const LETTER_WIDTH = 6.6;
+const RANGE = "#b9c8de";
 const IDLE = "#c9ced6";
 
 function showTimeline(container, { world, held, problem, title }) {
@@ -56,27 +57,30 @@ function typicalRun(events, { typical: [totalUs, spaceUs, overlapUs], cut }) {
     ),
     cut && notice(`Only the run's first ${plural(events.length, "event")} are drawn.`),
     laneChart("A typical run by stream", lanes, bars, [[IDLE, "idle"], [ALERT, "overlap"]]),
-    hint("Drag to zoom in, and double-click to zoom out. A range spans its kernels on the GPU, not its time on the CPU."),
+    hint("Drag to zoom in, and double-click to zoom out. A range spans its kernels on the GPU, from where the previous range ends."),
   ];
 }
 
+/** Ranges whose kernels run side by side give way to the earlier one, to share a lane. */
 function rangeBars(events) {
   const bars = [];
   for (let depth = 0; depth < MAX_RANGE_LANES; depth++) {
     let previous;
+    let reached = 0;
     for (const { start, end, row } of events) {
       const range = row.ranges[depth];
       if (range && range === previous) {
-        const bar = bars.at(-1);
-        [bar.start, bar.end] = [Math.min(bar.start, start), Math.max(bar.end, end)];
+        bars.at(-1).end = Math.max(reached, end);
       } else if (range) {
         const lane = `range ${depth + 1}`;
-        bars.push({ lane, start, end, colour: "#b9c8de", text: range.name, more: [row.path.slice(0, depth).join(" / ")] });
+        const more = [row.path.slice(0, depth).join(" / ")];
+        bars.push({ lane, start: Math.max(start, reached), end: Math.max(reached, end), colour: RANGE, text: range.name, more });
       }
+      if (range) reached = bars.at(-1).end;
       previous = range;
     }
   }
-  return bars;
+  return bars.filter((bar) => bar.end > bar.start);
 }
 
 /** The stretches in which no kernel runs, and those in which several do. */
