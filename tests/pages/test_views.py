@@ -103,6 +103,14 @@ def test_first_screen_needs_no_script_and_names_absent_ranks(browser, tmp_path):
         assert f"{by_family['gemm']:.1f} µs" in page.get_attribute(".stack .gemm", "title")
 
 
+def test_gaps_around_a_module_do_not_pass_for_idle_time(browser, tmp_path):
+    run_report(traces("varying"), "--module=MoE", folder=tmp_path)
+    with open_page(browser, tmp_path / "index.html") as page:
+        assert {row[-1] for row in cells(page, ".shares tbody tr")} == {"–"}
+        open_view(page, "table")
+        assert "Only the work under MoE" in page.inner_text("#place")
+
+
 @pytest.mark.parametrize("scheme", ["light", "dark"])
 def test_theme_follows_the_system_then_the_button_and_prints_light(browser, results, scheme):
     is_dark = """() => Number(getComputedStyle(document.body).color.match(/\\d+/)) > 128"""

@@ -41,6 +41,7 @@ def write_index(folder: Path, merged: Merged, findings: Sequence[Finding]) -> li
         partial=[held for held in helds if len(held.tables) < len(held.world.ranks)],
         data={
             "worlds": worlds,
+            "module": merged.context.settings.module,
             "scaling": scaling_data(merged.scaling),
             "roofline": roofline_data(merged.roofline),
         },

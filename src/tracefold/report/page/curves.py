@@ -9,10 +9,10 @@ import msgspec
 import numpy as np
 
 from tracefold.findings.finding import path_text
+from tracefold.merge.roofline import LayerRoofline
 from tracefold.merge.scaling import Scaling
 from tracefold.report.page.budget import ROOFLINE_BYTES, SCALING_BYTES, clipped, fit
-from tracefold.roofline.layers.merge import LayerRoofline
-from tracefold.roofline.layers.output import layers_page_data
+from tracefold.report.roofline.layers import layers_page_data
 
 MAX_SCALING_LAYERS = 8
 _POINT = (

@@ -58,7 +58,9 @@ class Bar:
 
 def first_screen(merged: Merged, findings: Sequence[Finding]) -> dict[str, Any]:
     each = max(1, MAX_BARS // len(merged.worlds))
-    bars = [(w, [_bar(w, problem) for problem in w.problems[:each]]) for w in merged.worlds]
+    # Under `module`, the gaps hold the rest of the model.
+    gaps_idle = merged.context.settings.module is None
+    bars = [(w, [_bar(w, p, gaps_idle) for p in w.problems[:each]]) for w in merged.worlds]
     seen = {family for _, own in bars for bar in own for family, _, _ in bar.families}
     return {
         "facts": _facts(merged),
@@ -154,7 +156,7 @@ def _absent(merged: Merged) -> Iterable[str]:
         yield f"{others:,} input{'s' * (others > 1)} failed"
 
 
-def _bar(world: World, problem: Problem) -> Bar:
+def _bar(world: World, problem: Problem, gaps_idle: bool) -> Bar:
     rows, times_us = typical_rows(problem)
     by_family = dict.fromkeys(FAMILIES, 0.0)
     for row, time_us in zip(rows, times_us.tolist(), strict=True):
@@ -165,6 +167,6 @@ def _bar(world: World, problem: Problem) -> Bar:
         clipped(problem.title, 120),
         _link(view="table", world=world.world_size, problem=clipped(problem.title)),
         total_us,
-        space_us / total_us if total_us else None,
+        space_us / total_us if total_us and gaps_idle else None,
         [(family, us, us / kernels_us) for family, us in by_family.items() if us],
     )

@@ -58,14 +58,31 @@ function chart(description, options, draw) {
   return frame;
 }
 
+// A chart cannot redraw in time for the paper's width, so a copy of its picture is printed.
+addEventListener("beforeprint", () => {
+  for (const [frame, view] of drawn) {
+    if (!frame.offsetWidth) continue;
+    const { canvas } = view.export();
+    canvas.removeAttribute("style");
+    canvas.className = "printed";
+    frame.querySelector(".printed")?.remove();
+    frame.append(canvas);
+  }
+});
+
 /** Draw a glyph per item. `shape` maps the glyph's properties to constants or functions of an item. */
 function marks(plot, glyph, items, shape, tooltip) {
   const source = new Bokeh.ColumnDataSource({ data: columnsOf(items, shape) });
-  const properties = Object.entries(shape).map(([name, value]) => [name, typeof value === "function" ? { field: name } : value]);
+  const properties = Object.entries(shape).map(([name, value]) => [
+    name,
+    typeof value === "function" ? { field: name } : value,
+  ]);
   const renderer = plot[glyph]({ source, ...Object.fromEntries(properties) });
   if (tooltip) {
     const tooltips = (_, { index }) => tooltipElement(tooltip(items[index]));
-    plot.add_tools(new Bokeh.HoverTool({ renderers: [renderer], tooltips, visible: false, limit: 3, point_policy: "follow_mouse" }));
+    plot.add_tools(
+      new Bokeh.HoverTool({ renderers: [renderer], tooltips, visible: false, limit: 3, point_policy: "follow_mouse" }),
+    );
   }
   return renderer;
 }
@@ -78,7 +95,12 @@ function columnsOf(items, shape) {
 // Styled in place, since the library shows it in a shadow root that the page's styles do not reach.
 function tooltipElement([title, ...lines]) {
   const style = "max-width: 30rem; overflow-wrap: anywhere; color: #1b2129; font: 12px/1.4 system-ui, sans-serif";
-  return el("div.tip", { style }, el("b", title), lines.filter(Boolean).map((line) => el("div", line)));
+  return el(
+    "div.tip",
+    { style },
+    el("b", title),
+    lines.filter(Boolean).map((line) => el("div", line)),
+  );
 }
 
 /** Ticks at the given values only, with plain numbers or the given labels. */

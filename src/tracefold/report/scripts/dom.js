@@ -30,8 +30,16 @@ const swatch = (family) => el(`i.swatch.${family}`);
 /** Columns whose heading starts with "<" are aligned left. */
 function plainTable(headings, rows) {
   const cell = (tag, i) => (headings[i].startsWith("<") ? `${tag}.text` : tag);
-  const head = el("tr", headings.map((text, i) => el(cell("th", i), text.replace(/^</, ""))));
-  const body = rows.map((row) => el("tr", row.map((value, i) => el(cell("td", i), value ?? "–"))));
+  const head = el(
+    "tr",
+    headings.map((text, i) => el(cell("th", i), text.replace(/^</, ""))),
+  );
+  const body = rows.map((row) =>
+    el(
+      "tr",
+      row.map((value, i) => el(cell("td", i), value ?? "–")),
+    ),
+  );
   return el("div.scroll", el("table", el("thead", head), el("tbody", body)));
 }
 

@@ -39,7 +39,8 @@ function foldLayers(nodes) {
     const kinds = stretch.length > 1 && kindsOf(stretch);
     if (!kinds) return stretch;
     const folded = { ...merged(stretch), repeats: stretch };
-    if (kinds.length > 1) folded.kinds = named(kinds.map((kind) => ({ ...merged(kind), repeats: kind, among: stretch })));
+    if (kinds.length > 1)
+      folded.kinds = named(kinds.map((kind) => ({ ...merged(kind), repeats: kind, among: stretch })));
     return [folded];
   });
 }
@@ -63,7 +64,9 @@ function named(kinds) {
   const own = kinds.map((kind) => {
     const rare = kind.children.filter((child) => !parts.every((names) => names.has(plainName(child))));
     const ranges = rare.filter((child) => child.children);
-    return distinct((ranges.length ? ranges : rare).map((child) => child.name)).slice(0, 2).join(", ");
+    return distinct((ranges.length ? ranges : rare).map((child) => child.name))
+      .slice(0, 2)
+      .join(", ");
   });
   kinds.forEach((kind, i) => {
     const isUnique = own.indexOf(own[i]) === own.lastIndexOf(own[i]);
@@ -84,7 +87,7 @@ function foldPeriods(nodes) {
     }
   }
   const result = [];
-  for (let i = 0; i < nodes.length; ) {
+  for (let i = 0; i < nodes.length;) {
     const { period, count } = best[i];
     const hasRanges = period > 1 && nodes.slice(i, i + period).some((node) => node.children);
     const isLong = count >= MIN_KERNEL_REPEATS && count * period >= MIN_FOLDED_KERNELS;

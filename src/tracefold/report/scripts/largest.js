@@ -7,7 +7,10 @@ function showLargest({ world, held, title }) {
   const problem = table.problems.findIndex((each) => each.title === title);
   const alike = Map.groupBy(table.rows, (row) => JSON.stringify([row.path.map(unnumbered), row.label]));
   const items = [...alike].map(([focus, rows]) => ({ focus, rows, us: timesOf(table, rows)[problem] }));
-  const largest = items.filter(({ us }) => us).sort((a, b) => b.us - a.us).slice(0, LARGEST_ROWS);
+  const largest = items
+    .filter(({ us }) => us)
+    .sort((a, b) => b.us - a.us)
+    .slice(0, LARGEST_ROWS);
   const kernelsUs = timesOf(table, table.rows)[problem];
 
   const lines = largest.map(({ focus, rows, us }) => {
@@ -19,13 +22,20 @@ function showLargest({ world, held, title }) {
     bar.style.width = percent(us / largest[0].us, 1);
     const launches = sum(cells.map((cell) => cell.calls)) / table.problems[problem].runs;
     const link = el("a", { href }, rows[0].label);
-    return [link, el("span.muted", path.join(" / ")), figuresOrWhole(launches), duration(us), percent(us / kernelsUs), bar];
+    return [
+      link,
+      el("span.muted", path.join(" / ")),
+      figuresOrWhole(launches),
+      duration(us),
+      percent(us / kernelsUs),
+      bar,
+    ];
   });
   const where = DATA.worlds.length > 1 || world.size > 1 ? `, rank ${held.rank} of ${world.size}` : "";
   byId("largest").hidden = !lines.length;
   fill(
     byId("largest"),
-    el("h2", "Longest kernels ", el("span.muted", `in ${title}${where}`)),
+    el("h2", "Longest kernels ", el("span.muted", `in ${title}${where} `), world.sharedGpu && sharedGpuBadge()),
     plainTable(["<Kernel", "<Under", "Launches", "Per run", "Share", "<"], lines),
   );
 }

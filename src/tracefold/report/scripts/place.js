@@ -13,6 +13,7 @@ function currentPlace() {
 }
 
 const withoutWorldSize = (title) => title?.replace(/ NP\d+\b/, "");
+const sharedGpuBadge = () => el("span.badge.warning", "ranks shared one GPU");
 const rankName = (world, rank) => `report_np${world.size}_rank${rank}`;
 
 /** To the rank's table: on this page if it is held here, else on its own. */
@@ -24,9 +25,14 @@ function rankLink(world, rank, problem) {
 }
 
 function selector(label, key, options, chosen) {
-  const onchange = (event) => go({ [key]: event.target.value, row: null, ...(key === "world" && { rank: null }) }, true);
+  const onchange = (event) =>
+    go({ [key]: event.target.value, row: null, ...(key === "world" && { rank: null }) }, true);
   const items = options.map(([value, text]) => el("option", { value, selected: value === chosen ? "" : null }, text));
-  return el("label", label, el("select", { id: `choose-${key}`, onchange, disabled: options.length > 1 ? null : "" }, items));
+  return el(
+    "label",
+    label,
+    el("select", { id: `choose-${key}`, onchange, disabled: options.length > 1 ? null : "" }, items),
+  );
 }
 
 function otherRank(world) {
@@ -50,16 +56,33 @@ function showPlace({ world, held, title }, parts) {
     byId("place"),
     el(
       "div.toolbar",
-      parts.includes("world") && selector("World size", "world", DATA.worlds.map(({ size }) => [size, size]), world.size),
+      parts.includes("world") &&
+        selector(
+          "World size",
+          "world",
+          DATA.worlds.map(({ size }) => [size, size]),
+          world.size,
+        ),
       parts.includes("rank") && selector("Rank", "rank", ranks, held.rank),
-      parts.includes("problem") && selector("Problem", "problem", world.problems.map((text) => [text, text]), title),
+      parts.includes("problem") &&
+        selector(
+          "Problem",
+          "problem",
+          world.problems.map((text) => [text, text]),
+          title,
+        ),
       isPartial && otherRank(world),
       isPartial && el("span.muted", `This page holds ${world.ranks.length} notable ranks of ${grouped(world.traced)}.`),
-      parts.includes("world") && world.sharedGpu &&
-        el("span", el("span.badge.warning", "ranks shared one GPU"), el("span.muted", " These times say nothing about a cluster.")),
+      parts.includes("world") &&
+        world.sharedGpu &&
+        el("span", sharedGpuBadge(), el("span.muted", " These times say nothing about a cluster.")),
     ),
+    DATA.module !== null && notice(`Only the work under ${DATA.module} is shown. What looks idle may be other work.`),
     isElsewhere &&
-      notice(`This shows rank ${held.rank}. `, isPartial ? ["See the page of ", rankLink(world, wanted), "."] : `Rank ${wanted} is not in the report.`),
+      notice(
+        `This shows rank ${held.rank}. `,
+        isPartial ? ["See the page of ", rankLink(world, wanted), "."] : `Rank ${wanted} is not in the report.`,
+      ),
   );
   if (focused.startsWith("choose-")) byId(focused)?.focus();
 }

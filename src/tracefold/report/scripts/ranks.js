@@ -30,22 +30,35 @@ function showRanks(container, { world, problem, title }) {
   fill(
     container,
     all.length < data.count &&
-      notice(`Shown: ${grouped(all.length)} of ${grouped(data.count)} ranks, the notable ones and an even sample. Medians are over all; ranks.csv has each.`),
+      notice(
+        `Shown: ${grouped(all.length)} of ${grouped(data.count)} ranks, the notable ones and an even sample. Medians are over all; ranks.csv has each.`,
+      ),
     card(
       "Compute, transfer and wait",
-      legend(PARTS.filter(([key]) => data.times[key].some(Boolean)).map(([, name, colour, help]) => [colour, `${name}: ${help}`])),
+      legend(
+        PARTS.filter(([key]) => data.times[key].some(Boolean)).map(([, name, colour, help]) => [
+          colour,
+          `${name}: ${help}`,
+        ]),
+      ),
       isMany && splitChart(data),
       splitTable(data, listed, heading),
-      hint("µs per run. A straggler waits least, since the others wait for it. Concurrent kernels can add up to more than Total."),
+      hint(
+        "µs per run. A straggler waits least, since the others wait for it. Concurrent kernels can add up to more than Total.",
+      ),
     ),
     card(
       "Rank by layer",
-      legend([[heat(1), "longer than the median rank"], [heat(-1), "shorter"]]),
+      legend([
+        [heat(1), "longer than the median rank"],
+        [heat(-1), "shorter"],
+      ]),
       isMany && data.layers.length > 0 && heatChart(data),
       heatTable(data, listed, heading),
       hint(
         "µs per run in the kernels directly under each range, repeats together. Ranks that do different work are compared within their group.",
-        data.layersInAll > data.layers.length && ` These are the ${data.layers.length} of ${grouped(data.layersInAll)} layers that are longest or differ most; rank_rows.csv has every row.`,
+        data.layersInAll > data.layers.length &&
+          ` These are the ${data.layers.length} of ${grouped(data.layersInAll)} layers that are longest or differ most; rank_rows.csv has every row.`,
       ),
     ),
     collectivesCard(data),
@@ -55,13 +68,21 @@ function showRanks(container, { world, problem, title }) {
 function splitTable(data, listed, heading) {
   const parts = PARTS.filter(([key]) => key !== "unmatched_us" || data.times[key].some(Boolean));
   const longest = most(listed.map((i) => sum(parts.map(([key]) => data.times[key][i]))));
-  const piece = (us, name, colour) => el("span", { title: `${name}: ${duration(us)}`, style: `--colour: ${colour}; width: ${(100 * us) / longest}%` });
+  const piece = (us, name, colour) =>
+    el("span", { title: `${name}: ${duration(us)}`, style: `--colour: ${colour}; width: ${(100 * us) / longest}%` });
   const rows = listed.map((i) => [
     heading(i),
-    el("div.stack", parts.map(([key, name, colour]) => piece(data.times[key][i], name, colour))),
+    el(
+      "div.stack",
+      parts.map(([key, name, colour]) => piece(data.times[key][i], name, colour)),
+    ),
     ...[...parts.map(([key]) => key), "total_us"].map((key) => micros(data.times[key][i])),
   ]);
-  rows.push([`median of ${grouped(data.count)}`, "", ...[...parts.map(([key]) => key), "total_us"].map((key) => micros(data.medians[key]))]);
+  rows.push([
+    `median of ${grouped(data.count)}`,
+    "",
+    ...[...parts.map(([key]) => key), "total_us"].map((key) => micros(data.medians[key])),
+  ]);
   const table = plainTable(["<Rank", "<", ...parts.map(([, name]) => name), "Total"], rows);
   table.classList.add("split");
   return table;
@@ -71,12 +92,23 @@ function splitTable(data, listed, heading) {
 function rankAxis(plot, data) {
   const step = 2 ** Math.ceil(Math.log2(data.rank.length / 12));
   const columns = data.rank.map((_, i) => i).filter((i) => i % step === 0);
-  ticksAt(plot.xaxes[0], columns, columns.map((i) => String(data.rank[i])));
+  ticksAt(
+    plot.xaxes[0],
+    columns,
+    columns.map((i) => String(data.rank[i])),
+  );
   plot.xgrids[0].visible = false;
 }
 
 function stragglerMarks(plot, data, y) {
-  const shape = { x: (rank) => data.rank.indexOf(rank), y, marker: "inverted_triangle", size: 11, fill_color: ALERT, line_color: null };
+  const shape = {
+    x: (rank) => data.rank.indexOf(rank),
+    y,
+    marker: "inverted_triangle",
+    size: 11,
+    fill_color: ALERT,
+    line_color: null,
+  };
   marks(plot, "scatter", data.stragglers, shape, (rank) => [`rank ${rank}`, "a straggler"]);
 }
 
@@ -92,15 +124,34 @@ function splitChart(data) {
   const parts = PARTS.filter(([key]) => data.times[key].some(Boolean));
   const highest = most(parts.flatMap(([key]) => data.times[key])) || 1;
   const columns = data.rank.map((_, i) => i);
-  const options = columnChart(data, { height: 280, y_range: [-0.03 * highest, 1.15 * highest], y_axis_label: "µs per run" });
+  const options = columnChart(data, {
+    height: 280,
+    y_range: [-0.03 * highest, 1.15 * highest],
+    y_axis_label: "µs per run",
+  });
   return chart("Compute, transfer and wait of every rank", options, (plot) => {
     rankAxis(plot, data);
     plainNumbers(plot.yaxes[0]);
     for (const [key, , colour] of parts.toReversed()) {
-      marks(plot, "line", columns, { x: (i) => i, y: (i) => data.times[key][i] ?? NaN, line_color: colour, line_width: 2 });
+      marks(plot, "line", columns, {
+        x: (i) => i,
+        y: (i) => data.times[key][i] ?? NaN,
+        line_color: colour,
+        line_width: 2,
+      });
     }
-    const strip = { left: (i) => i - 0.5, right: (i) => i + 0.5, bottom: 0, top: highest, fill_alpha: 0, line_color: null };
-    const tooltip = (i) => [`rank ${data.rank[i]}`, ...parts.map(([key, name]) => `${name}: ${duration(data.times[key][i])}`)];
+    const strip = {
+      left: (i) => i - 0.5,
+      right: (i) => i + 0.5,
+      bottom: 0,
+      top: highest,
+      fill_alpha: 0,
+      line_color: null,
+    };
+    const tooltip = (i) => [
+      `rank ${data.rank[i]}`,
+      ...parts.map(([key, name]) => `${name}: ${duration(data.times[key][i])}`),
+    ];
     marks(plot, "quad", columns, strip, tooltip);
     stragglerMarks(plot, data, 1.08 * highest);
   });
@@ -123,13 +174,25 @@ function heatTable(data, listed, heading) {
     return el("td", { title: text, style: `background: ${heat(level)}` }, micros(layer.us[i]));
   };
   const number = (n) => data.rank.length > MAX_LISTED_RANKS && el("span.muted", `${n + 1}. `);
-  const rows = data.layers.map((layer, n) => el(layer.communicates ? "tr.communicates" : "tr", el("th", number(n), layerName(layer)), listed.map((i) => cell(layer, i))));
-  const head = el("tr", el("th", "Layer"), listed.map((i) => el("th", heading(i))));
+  const rows = data.layers.map((layer, n) =>
+    el(
+      layer.communicates ? "tr.communicates" : "tr",
+      el("th", number(n), layerName(layer)),
+      listed.map((i) => cell(layer, i)),
+    ),
+  );
+  const head = el(
+    "tr",
+    el("th", "Layer"),
+    listed.map((i) => el("th", heading(i))),
+  );
   return el("div.scroll", el("table.heat", el("thead", head), el("tbody", rows)));
 }
 
 function heatChart(data) {
-  const cells = data.layers.flatMap((layer, n) => data.rank.map((_, i) => ({ layer, n, i, ...heatCell(data, layer, i) })));
+  const cells = data.layers.flatMap((layer, n) =>
+    data.rank.map((_, i) => ({ layer, n, i, ...heatCell(data, layer, i) })),
+  );
   const options = columnChart(data, {
     height: 110 + 16 * data.layers.length,
     y_range: [0.5 - data.layers.length, 1.5],
@@ -137,7 +200,11 @@ function heatChart(data) {
   });
   return chart("Heat map of every rank by layer", options, (plot) => {
     rankAxis(plot, data);
-    ticksAt(plot.yaxes[0], data.layers.map((_, n) => -n), data.layers.map((_, n) => String(n + 1)));
+    ticksAt(
+      plot.yaxes[0],
+      data.layers.map((_, n) => -n),
+      data.layers.map((_, n) => String(n + 1)),
+    );
     plot.ygrids[0].visible = false;
     // An outline keeps a lone outlier from being thinner than a pixel. On many it would hide the rest.
     const isStrong = (c) => Math.abs(c.level) > 0.5;
@@ -148,7 +215,8 @@ function heatChart(data) {
       right: (c) => c.i + 0.5,
       top: (c) => 0.45 - c.n,
       bottom: (c) => -0.45 - c.n,
-      fill_color: (c) => (c.layer.us[c.i] === null ? null : Math.abs(c.level) < 0.1 ? "rgba(120, 130, 143, 0.12)" : heat(c.level)),
+      fill_color: (c) =>
+        c.layer.us[c.i] === null ? null : Math.abs(c.level) < 0.1 ? "rgba(120, 130, 143, 0.12)" : heat(c.level),
       line_color: (c) => (isStrong(c) && strong.get(c.n).length < data.rank.length / 20 ? heat(c.level) : null),
       line_width: 2,
     };
@@ -171,8 +239,13 @@ function collectivesCard({ collectives, collectivesInAll }) {
   ]);
   return card(
     "Collectives",
-    rows.length > 0 && plainTable(["<Under", "<Operation", "Ranks", "Bytes", "µs per launch", "transfer", "wait", "Bus GB/s", "<"], rows),
+    rows.length > 0 &&
+      plainTable(
+        ["<Under", "<Operation", "Ranks", "Bytes", "µs per launch", "transfer", "wait", "Bus GB/s", "<"],
+        rows,
+      ),
     collectivesInAll === 0 && el("p", "These ranks launch no communication kernel."),
-    collectivesInAll > rows.length && hint(`collectives.csv has ${grouped(collectivesInAll - rows.length)} more, which are shorter.`),
+    collectivesInAll > rows.length &&
+      hint(`collectives.csv has ${grouped(collectivesInAll - rows.length)} more, which are shorter.`),
   );
 }

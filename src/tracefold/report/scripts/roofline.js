@@ -19,17 +19,19 @@ function showRoofline(container, { world, title }) {
     .sort((a, b) => (b.saving_us ?? 0) - (a.saving_us ?? 0))
     .map((point, i) => ({ ...point, number: i + 1 }));
   const placed = points.filter((point) => point.tflops > 0 && point.intensity > 0);
-  const rows = points.slice(0, MAX_ROOFLINE_ROWS).map((point) => [
-    [el("span.muted", `${point.number}.\u00a0`), el("span", { title: point.path }, point.label)],
-    point.operation,
-    micros(point.time_us),
-    figures(point.tflops),
-    figures(point.tbps),
-    point.bound,
-    point.above_roof ? el("span.warning", percent(point.efficiency)) : percent(point.efficiency),
-    micros(point.saving_us),
-    el("span.muted", point.note),
-  ]);
+  const rows = points
+    .slice(0, MAX_ROOFLINE_ROWS)
+    .map((point) => [
+      [el("span.muted", `${point.number}.\u00a0`), el("span", { title: point.path }, point.label)],
+      point.operation,
+      micros(point.time_us),
+      figures(point.tflops),
+      figures(point.tbps),
+      point.bound,
+      point.above_roof ? el("span.warning", percent(point.efficiency)) : percent(point.efficiency),
+      micros(point.saving_us),
+      el("span.muted", point.note),
+    ]);
   const roofColour = (n) => (roofs.length > 1 ? SERIES[(n + 2) % SERIES.length] : INK);
   fill(
     container,
@@ -40,7 +42,9 @@ function showRoofline(container, { world, title }) {
             legend([
               ...roofs.map((roof, n) => [roofColour(n), roofText(roof)]),
               ...Object.entries(BOUNDS).map(([bound, colour]) => [colour, `${bound}-bound`]),
-              ...(placed.some((point) => point.above_roof) ? [[ALERT, "above the roof: it does less than was counted"]] : []),
+              ...(placed.some((point) => point.above_roof)
+                ? [[ALERT, "above the roof: it does less than was counted"]]
+                : []),
             ]),
             rooflineChart(placed, roofs, roofColour),
             hint("A point's area grows with its time. Hover for its figures; the numbers are those of the table."),
@@ -49,14 +53,20 @@ function showRoofline(container, { world, title }) {
     ),
     card(
       "What reaching the roof would save",
-      plainTable(["<Layer", "<Operation", "µs per run", "TFLOP/s", "TB/s", "<Bound", "Of the roof", "Saving, µs", "<Note"], rows),
+      plainTable(
+        ["<Layer", "<Operation", "µs per run", "TFLOP/s", "TB/s", "<Bound", "Of the roof", "Saving, µs", "<Note"],
+        rows,
+      ),
       (leftOut > 0 || points.length > rows.length) && hint("Smaller layers are left out; roofline.csv has all."),
     ),
   );
 }
 
 function roofText({ gpu, dtypes, tflops, tbps }) {
-  const peaks = [tflops && `${grouped(tflops.value.toFixed(0))} TFLOP/s ${dtypes.join(", ")}`, tbps && `${figures(tbps.value)} TB/s`];
+  const peaks = [
+    tflops && `${grouped(tflops.value.toFixed(0))} TFLOP/s ${dtypes.join(", ")}`,
+    tbps && `${figures(tbps.value)} TB/s`,
+  ];
   return `${gpu ?? "roof"}: ${peaks.filter(Boolean).join(", ")} (${distinct([tflops?.origin, tbps?.origin].filter(Boolean)).join(", ")})`;
 }
 
@@ -86,16 +96,23 @@ function rooflineChart(points, roofs, roofColour) {
     const size = (point) => 7 + 21 * Math.sqrt(point.time_us / longest);
     const place = { x: (point) => point.intensity, y: (point) => point.tflops };
     const colour = (point) => (point.above_roof ? ALERT : (BOUNDS[point.bound] ?? INK));
-    marks(plot, "scatter", points, { ...place, size, fill_color: colour, fill_alpha: 0.65, line_color: colour }, (point) => [
-      point.label,
-      point.path !== point.label && point.path,
-      [point.operation, point.dtype].filter(Boolean).join(", "),
-      `${duration(point.time_us)} per run: ${figures(point.tflops)} TFLOP/s, ${figures(point.tbps)} TB/s`,
-      point.bound && `${percent(point.efficiency)} of the roof, ${point.bound}-bound`,
-    ]);
+    marks(
+      plot,
+      "scatter",
+      points,
+      { ...place, size, fill_color: colour, fill_alpha: 0.65, line_color: colour },
+      (point) => [
+        point.label,
+        point.path !== point.label && point.path,
+        [point.operation, point.dtype].filter(Boolean).join(", "),
+        `${duration(point.time_us)} per run: ${figures(point.tflops)} TFLOP/s, ${figures(point.tbps)} TB/s`,
+        point.bound && `${percent(point.efficiency)} of the roof, ${point.bound}-bound`,
+      ],
+    );
     const labelled = points.filter((point) => point.number <= NUMBERED_POINTS);
     const apart = (a, b, key, [from, to]) => Math.abs(Math.log(a[key] / b[key]) / Math.log(to / from));
-    const isNear = (a, b) => apart(a, b, "intensity", options.x_range) < 0.12 && apart(a, b, "tflops", options.y_range) < 0.07;
+    const isNear = (a, b) =>
+      apart(a, b, "intensity", options.x_range) < 0.12 && apart(a, b, "tflops", options.y_range) < 0.07;
     const hasRoom = (point) => !labelled.some((other) => other !== point && isNear(point, other));
     marks(plot, "text", labelled, {
       ...place,

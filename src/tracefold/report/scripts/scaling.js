@@ -3,7 +3,11 @@
 function showScaling(container) {
   const { problems, leftOut } = DATA.scaling;
   if (!problems.length) {
-    const how = ["To see how a problem scales, trace it at several world sizes: ", el("code", "world_sizes: [1, 8, 64]"), " in the config."];
+    const how = [
+      "To see how a problem scales, trace it at several world sizes: ",
+      el("code", "world_sizes: [1, 8, 64]"),
+      " in the config.",
+    ];
     return fill(container, card("Scaling", el("p", how)));
   }
   const data = problems.find(({ title }) => title === withoutWorldSize(state.problem)) ?? problems.at(-1);
@@ -23,8 +27,18 @@ function showScaling(container) {
   const hadFocus = document.activeElement.id === "choose-problem";
   fill(
     container,
-    el("div.toolbar", selector("Problem", "problem", problems.map(({ title }) => [title, title]), data.title), leftOut > 0 && el("span.muted", `scaling.csv has ${plural(leftOut, "more problem")}.`)),
-    shared.length > 0 && notice(`At world size ${shared.join(" and ")}, ranks shared one GPU, so these curves say nothing about scaling.`),
+    el(
+      "div.toolbar",
+      selector(
+        "Problem",
+        "problem",
+        problems.map(({ title }) => [title, title]),
+        data.title,
+      ),
+      leftOut > 0 && el("span.muted", `scaling.csv has ${plural(leftOut, "more problem")}.`),
+    ),
+    shared.length > 0 &&
+      notice(`At world size ${shared.join(" and ")}, ranks shared one GPU, so these curves say nothing about scaling.`),
     el(
       "div.halves",
       card(
@@ -35,11 +49,18 @@ function showScaling(container) {
       ),
       card(
         "The layers that lose most",
-        hint(`On the median rank; ${layers.length} of ${plural(data.layersInAll, "layer")}. Lost: µs beyond the ideal at the largest size.`),
+        hint(
+          `On the median rank; ${layers.length} of ${plural(data.layersInAll, "layer")}. Lost: µs beyond the ideal at the largest size.`,
+        ),
         curves("Each layer's time by world size", data, layers),
         plainTable(
           ["<Layer", `µs at ${data.sizes[0]}`, `at ${grouped(data.sizes.at(-1))}`, "Lost"],
-          layers.map(({ name, colour, us, lostUs }) => [[el("i.swatch", { style: `--colour: ${colour}` }), name], micros(us[0]), micros(us.at(-1)), micros(lostUs)]),
+          layers.map(({ name, colour, us, lostUs }) => [
+            [el("i.swatch", { style: `--colour: ${colour}` }), name],
+            micros(us[0]),
+            micros(us.at(-1)),
+            micros(lostUs),
+          ]),
         ),
       ),
     ),
@@ -48,7 +69,13 @@ function showScaling(container) {
 }
 
 function curves(description, { sizes, sharedGpu }, series) {
-  const options = { height: 300, x_axis_type: "log", y_axis_type: "log", x_axis_label: "world size", y_axis_label: "µs per run" };
+  const options = {
+    height: 300,
+    x_axis_type: "log",
+    y_axis_type: "log",
+    x_axis_label: "world size",
+    y_axis_label: "µs per run",
+  };
   return chart(description, options, (plot) => {
     ticksAt(plot.xaxes[0], sizes);
     plainNumbers(plot.yaxes[0]);
@@ -57,8 +84,19 @@ function curves(description, { sizes, sharedGpu }, series) {
       const points = sizes.map((_, i) => i).filter((i) => us[i] > 0);
       const place = { x: (i) => sizes[i], y: (i) => us[i], line_color: colour, line_width: 2 };
       marks(plot, "line", points, { ...place, line_dash: isDashed ? "dashed" : "solid" });
-      const tooltip = (i) => [name, `${duration(us[i])} at world size ${sizes[i]}`, sharedGpu[i] && "Ranks shared one GPU."];
-      if (!isDashed) marks(plot, "scatter", points, { ...place, size: 8, fill_color: (i) => (sharedGpu[i] ? null : colour) }, tooltip);
+      const tooltip = (i) => [
+        name,
+        `${duration(us[i])} at world size ${sizes[i]}`,
+        sharedGpu[i] && "Ranks shared one GPU.",
+      ];
+      if (!isDashed)
+        marks(
+          plot,
+          "scatter",
+          points,
+          { ...place, size: 8, fill_color: (i) => (sharedGpu[i] ? null : colour) },
+          tooltip,
+        );
     }
   });
 }

@@ -5,13 +5,19 @@ const COMFORTABLE_LINES = 70;
 const CELLS_AT_ONCE = 12_000;
 const CLOSING_HELP = {
   Overlap: "time counted more than once",
-  Space: "the GPU is idle",
+  Space: "gaps between kernels",
   Total: "first start to last end",
 };
 
 /** Returns show(table, name), which draws that table as the state asks. */
 function tablePanel(container) {
-  let table, name, search, kernelsUs, lastFocus, lines = [], batches = 1;
+  let table,
+    name,
+    search,
+    kernelsUs,
+    lastFocus,
+    lines = [],
+    batches = 1;
   const inUnit = (us, problem) => (state.unit !== "percent" ? us : (100 * us) / table.closing.Total[problem] || 0);
   const csv = () => tableCsv(table, search, inUnit);
   const button = (text, onclick, title) => el("button", { type: "button", onclick, title }, text);
@@ -22,7 +28,10 @@ function tablePanel(container) {
     "aria-label": "Search and sum",
     oninput: () => go({ q: input.value, flip: null, focus: null }),
   });
-  const units = [button("µs", () => go({ unit: null })), button("%", () => go({ unit: "percent" }), "Percent of Total")];
+  const units = [
+    button("µs", () => go({ unit: null })),
+    button("%", () => go({ unit: "percent" }), "Percent of Total"),
+  ];
   const folds = button("Fold repeats", () => go({ fold: state.fold ? null : "off", flip: null, each: null }));
   const status = el("span.muted", { role: "status" });
   const notes = el("div");
@@ -129,7 +138,8 @@ function tablePanel(container) {
       el("span.label", node.name),
       (line.remark ?? node.remark) && el("span.muted", ` ${line.remark ?? node.remark}`),
       !repeats && node.members?.length > 1 && el("span.muted", ` ×${node.members.length}`),
-      repeats && el("button.count", { type: "button", tabindex: -1, title, "aria-pressed": line.showsEach }, `×${repeats}`),
+      repeats &&
+        el("button.count", { type: "button", tabindex: -1, title, "aria-pressed": line.showsEach }, `×${repeats}`),
     );
     label.style.setProperty("--level", level);
     const attributes = {
@@ -142,7 +152,12 @@ function tablePanel(container) {
     };
     const spreads = repeats && repeatTimes(table, node, search.matches);
     const cells = valueCells(timesOf(table, node.rows, search.matches), spreads || null);
-    line.element = el(`tr.${node.children ? "range" : `kernel.${family}`}.${line.isMarked ? "marked" : ""}`, attributes, label, cells);
+    line.element = el(
+      `tr.${node.children ? "range" : `kernel.${family}`}.${line.isMarked ? "marked" : ""}`,
+      attributes,
+      label,
+      cells,
+    );
     return [line.element, state.row === line.id && wideRow(rowDetail(table, node, search.matches))];
   }
 
@@ -186,10 +201,18 @@ function tablePanel(container) {
     folds.setAttribute("aria-pressed", !state.fold);
     const matching = table.rows.filter((row) => row.cells.some(search.matches)).length;
     status.textContent = (search.tests.length ? `${grouped(matching)} of ` : "") + plural(table.rows.length, "row");
-    fill(notes, table.notes.map((note) => notice(note)), focus?.rows.size === 0 && notice(`This rank has no row ${focus.text}.`));
+    fill(
+      notes,
+      table.notes.map((note) => notice(note)),
+      focus?.rows.size === 0 && notice(`This rank has no row ${focus.text}.`),
+    );
     fill(
       grid,
-      el("colgroup", el("col"), table.problems.map((_, i) => el(i === chosen ? "col.chosen" : "col"))),
+      el(
+        "colgroup",
+        el("col"),
+        table.problems.map((_, i) => el(i === chosen ? "col.chosen" : "col")),
+      ),
       tableHead(table, state.unit === "percent" ? "Percent of Total" : "µs per run", chosen),
       el(
         "tbody",
@@ -232,7 +255,8 @@ function openLines(table, search, focus) {
     const holdsFocus = Boolean(focus) && node.rows.some((row) => focus.rows.has(row));
     const isMarked = holdsFocus && node.depth === focus.depth && !node.isBlock;
     const showsEach = Boolean(node.repeats) && each.has(id);
-    const opensItself = state.open === "all" || (level < levels && !remark) || (holdsFocus && !remark && node.depth <= focus.depth);
+    const opensItself =
+      state.open === "all" || (level < levels && !remark) || (holdsFocus && !remark && node.depth <= focus.depth);
     const isOpen = node.children ? opensItself !== flipped.has(id) : showsEach;
     const line = { node, id, level, parent, remark, isOpen, showsEach, isMarked };
     lines.push(line);

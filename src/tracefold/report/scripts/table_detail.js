@@ -36,9 +36,26 @@ function rowDetail(table, node, matches) {
     ["Of Total", (own, p) => percent(times[p] / table.closing.Total[p], 1)],
     ["Launches", (own, p) => figuresOrWhole(sum(own.map((cell) => cell.calls)) / runsOf(p))],
     isRepeated && ["Each repeat, µs", (own, p) => repeatSpread(repeats[p])],
-    isRepeated && ["<Longest repeat", (own, p) => repeatName(node, repeats[p].reduce((a, b) => (b.us > a.us ? b : a)).index)],
-    !node.children && ["Std over runs, µs", (own) => between(own.map((cell) => cell.stdUs), (us) => us.toFixed(2))],
-    !node.children && ["In runs", (own, p) => `${between(own.map((cell) => cell.present), String)} of ${runsOf(p)}`],
+    isRepeated && [
+      "<Longest repeat",
+      (own, p) => repeatName(node, repeats[p].reduce((a, b) => (b.us > a.us ? b : a)).index),
+    ],
+    !node.children && [
+      "Std over runs, µs",
+      (own) =>
+        between(
+          own.map((cell) => cell.stdUs),
+          (us) => us.toFixed(2),
+        ),
+    ],
+    !node.children && [
+      "In runs",
+      (own, p) =>
+        `${between(
+          own.map((cell) => cell.present),
+          String,
+        )} of ${runsOf(p)}`,
+    ],
     !node.children && ["<Launch shape", (own) => few(own.map((cell) => cell.shape))],
     names.length > 1 && ["<Kernel", (own) => few(own.map((cell) => `[${names.indexOf(cell.kernel) + 1}]`))],
   ].filter(Boolean);
@@ -49,9 +66,11 @@ function rowDetail(table, node, matches) {
     "div.detail",
     el("p", el("b", [...place.map(isRepeated ? unnumbered : String), node.name].join(" / "))),
     node.among && hint(`Of the ${node.among.length} repeats, these are no. ${shortened(placesAmong(node), 300)}.`),
-    names.slice(0, MAX_NAMES).map(({ name, family }, i) =>
-      el("p", names.length > 1 && `[${i + 1}] `, swatch(family), `${family} `, el("code", name)),
-    ),
+    names
+      .slice(0, MAX_NAMES)
+      .map(({ name, family }, i) =>
+        el("p", names.length > 1 && `[${i + 1}] `, swatch(family), `${family} `, el("code", name)),
+      ),
     names.length > MAX_NAMES && hint(`${names.length - MAX_NAMES} more names are in kernels.parquet.`),
     plainTable(
       columns.map(([heading]) => heading),

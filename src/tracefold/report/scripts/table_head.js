@@ -28,5 +28,8 @@ function tableHead(table, unit, chosen) {
     });
   });
   rows[0].unshift(el("th.name", { rowspan: rows.length }, unit));
-  return el("thead", rows.map((cells) => el("tr", cells)));
+  return el(
+    "thead",
+    rows.map((cells) => el("tr", cells)),
+  );
 }

@@ -17,9 +17,21 @@ function showTimeline(container, { world, held, problem, title }) {
       "A typical run",
       typical
         ? typicalRun(eventsOf(world, typical, title), typical)
-        : hint(ran ? "This timeline is left out to keep the page small. See the export below." : "This rank did not run this problem."),
+        : hint(
+            ran
+              ? "This timeline is left out to keep the page small. See the export below."
+              : "This rank did not run this problem.",
+          ),
     ),
-    world.traced > 1 && card("The ranks side by side", alignedRuns(world, own.filter((each) => !each.typical), title)),
+    world.traced > 1 &&
+      card(
+        "The ranks side by side",
+        alignedRuns(
+          world,
+          own.filter((each) => !each.typical),
+          title,
+        ),
+      ),
     card("Open in Perfetto", exportControls(world)),
   );
 }
@@ -36,7 +48,9 @@ function eventsOf(world, timeline, title) {
 }
 
 const kernelBar = ({ start, end, row, kernel }, lane) => ({
-  lane, start, end,
+  lane,
+  start,
+  end,
   family: kernel.family,
   text: row.label,
   more: [row.path.join(" / "), shortened(kernel.name, 200)],
@@ -56,8 +70,13 @@ function typicalRun(events, { typical: [totalUs, spaceUs, overlapUs], cut }) {
       `(${percent(spaceUs / totalUs)}). Concurrent kernels overlap by ${duration(Math.abs(overlapUs))}.`,
     ),
     cut && notice(`Only the run's first ${plural(events.length, "event")} are drawn.`),
-    laneChart("A typical run by stream", lanes, bars, [[IDLE, "idle"], [ALERT, "overlap"]]),
-    hint("Drag to zoom in, and double-click to zoom out. A range spans its kernels on the GPU, from where the previous range ends."),
+    laneChart("A typical run by stream", lanes, bars, [
+      [IDLE, "idle"],
+      [ALERT, "overlap"],
+    ]),
+    hint(
+      "Drag to zoom in, and double-click to zoom out. A range spans its kernels on the GPU, from where the previous range ends.",
+    ),
   ];
 }
 
@@ -74,7 +93,14 @@ function rangeBars(events) {
       } else if (range) {
         const lane = `range ${depth + 1}`;
         const more = [row.path.slice(0, depth).join(" / ")];
-        bars.push({ lane, start: Math.max(start, reached), end: Math.max(reached, end), colour: RANGE, text: range.name, more });
+        bars.push({
+          lane,
+          start: Math.max(start, reached),
+          end: Math.max(reached, end),
+          colour: RANGE,
+          text: range.name,
+          more,
+        });
       }
       if (range) reached = bars.at(-1).end;
       previous = range;
@@ -85,7 +111,12 @@ function rangeBars(events) {
 
 /** The stretches in which no kernel runs, and those in which several do. */
 function gapBars(events) {
-  const edges = events.flatMap(({ start, end }) => [[start, 1], [end, -1]]).sort((a, b) => a[0] - b[0]);
+  const edges = events
+    .flatMap(({ start, end }) => [
+      [start, 1],
+      [end, -1],
+    ])
+    .sort((a, b) => a[0] - b[0]);
   const bars = [];
   let active = 0;
   edges.forEach(([start, change], i) => {
@@ -99,13 +130,15 @@ function gapBars(events) {
 }
 
 function alignedRuns(world, timelines, title) {
-  if (timelines.length < 2) return hint("This page has no room for them, or only one of its ranks ran this problem. See the export below.");
+  if (timelines.length < 2)
+    return hint("This page has no room for them, or only one of its ranks ran this problem. See the export below.");
   const laneOf = ({ rank }) => `rank ${rank}`;
   const bars = timelines.flatMap((each) => eventsOf(world, each, title).map((event) => kernelBar(event, laneOf(each))));
   const loose = timelines.filter((each) => !each.aligned).map((each) => each.rank);
   return [
     el("p", "Each rank's middle run, shifted so that matched collectives end together. No clocks are compared."),
-    loose.length > 0 && notice(`Not aligned, for lack of a matched collective, and so drawn from 0: rank ${loose.join(", ")}.`),
+    loose.length > 0 &&
+      notice(`Not aligned, for lack of a matched collective, and so drawn from 0: rank ${loose.join(", ")}.`),
     timelines.length < world.traced && hint(`These are ${timelines.length} of ${plural(world.traced, "rank")}.`),
     timelines.some((each) => each.cut) && notice("Only the start of the run is drawn."),
     bars.length > 0 && laneChart("One run on several ranks", timelines.map(laneOf), bars, []),
@@ -113,7 +146,11 @@ function alignedRuns(world, timelines, title) {
 }
 
 function laneChart(description, lanes, bars, moreLegend) {
-  const colours = new Map(distinct(bars.map((bar) => bar.family)).filter(Boolean).map((f) => [f, familyColour(f)]));
+  const colours = new Map(
+    distinct(bars.map((bar) => bar.family))
+      .filter(Boolean)
+      .map((f) => [f, familyColour(f)]),
+  );
   const last = most(bars.map((bar) => bar.end)) || 1;
   const [unit, scale] = last >= 1e4 ? ["ms", 1e3] : ["µs", 1];
   const y = (bar) => -lanes.indexOf(bar.lane);
@@ -126,7 +163,11 @@ function laneChart(description, lanes, bars, moreLegend) {
   };
 
   function draw(plot) {
-    ticksAt(plot.yaxes[0], lanes.map((_, i) => -i), lanes);
+    ticksAt(
+      plot.yaxes[0],
+      lanes.map((_, i) => -i),
+      lanes,
+    );
     plainNumbers(plot.xaxes[0]);
     plot.ygrids[0].visible = false;
     const colour = (bar) => bar.colour ?? colours.get(bar.family);
@@ -144,13 +185,21 @@ function laneChart(description, lanes, bars, moreLegend) {
 
     // Names are set in the bars that are wide enough at the current zoom.
     const text = { x: (item) => item.x, y: (item) => item.y, text: (item) => item.text };
-    const names = marks(plot, "text", [], { ...text, text_baseline: "middle", text_color: "#10151b", text_font_size: "11px", x_offset: 3 });
+    const names = marks(plot, "text", [], {
+      ...text,
+      text_baseline: "middle",
+      text_color: "#10151b",
+      text_font_size: "11px",
+      x_offset: 3,
+    });
     return (view) => {
       const update = () => {
         const [from, to] = [plot.x_range.start * scale, plot.x_range.end * scale];
         const items = bars.flatMap((bar) => {
           const start = Math.max(bar.start, from);
-          const letters = Math.floor((((Math.min(bar.end, to) - start) / (to - from)) * view.frame.bbox.width - 4) / LETTER_WIDTH);
+          const letters = Math.floor(
+            (((Math.min(bar.end, to) - start) / (to - from)) * view.frame.bbox.width - 4) / LETTER_WIDTH,
+          );
           return letters < 4 || bar.isThin ? [] : { x: start / scale, y: y(bar), text: shortened(bar.text, letters) };
         });
         names.data_source.data = columnsOf(items, text);
@@ -159,16 +208,31 @@ function laneChart(description, lanes, bars, moreLegend) {
       update();
     };
   }
-  return [legend([...[...colours].map(([family, colour]) => [colour, family]), ...moreLegend]), chart(description, options, draw)];
+  return [
+    legend([...[...colours].map(([family, colour]) => [colour, family]), ...moreLegend]),
+    chart(description, options, draw),
+  ];
 }
 
 function exportControls({ export: { name, base64, problemsLeftOut }, ranks, traced }) {
-  const save = () => download(name, Uint8Array.from(atob(base64), (letter) => letter.charCodeAt(0)), "application/gzip");
-  const whose = traced === 1 ? "" : ranks.length < traced ? `, on the ${ranks.length} notable ranks, aligned` : ", with the ranks aligned";
+  const save = () =>
+    download(
+      name,
+      Uint8Array.from(atob(base64), (letter) => letter.charCodeAt(0)),
+      "application/gzip",
+    );
+  const whose =
+    traced === 1
+      ? ""
+      : ranks.length < traced
+        ? `, on the ${ranks.length} notable ranks, aligned`
+        : ", with the ranks aligned";
   return [
     el(
       "p",
-      base64 ? el("button", { type: "button", onclick: save }, `Download ${name}`) : [el("a", { href: name }, name), ", beside this page."],
+      base64
+        ? el("button", { type: "button", onclick: save }, `Download ${name}`)
+        : [el("a", { href: name }, name), ", beside this page."],
       ` Drop it on ui.perfetto.dev. It holds the middle run of each problem${whose}.`,
     ),
     problemsLeftOut > 0 && hint(`For its size, it leaves out the last ${plural(problemsLeftOut, "problem")}.`),

@@ -56,7 +56,9 @@ function instanceTree(rows) {
       const stays = row.cells.filter((cell) => cell.shared > depth).map(before);
       const leaves = row.cells.filter((cell) => cell.shared <= depth).map(before);
       const last = parent.children.at(-1);
-      let range = [...stays, last].find((each) => each?.parent === parent && each.name === name && !leaves.includes(each));
+      let range = [...stays, last].find(
+        (each) => each?.parent === parent && each.name === name && !leaves.includes(each),
+      );
       if (!range) {
         const turn = last?.children && unnumbered(last.name) === unnumbered(name) ? last.turn + 1 : 1;
         parent.children.push((range = { name, turn, parent, depth: depth + 1, rows: [], children: [] }));
