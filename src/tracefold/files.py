@@ -2,10 +2,13 @@
 
 import csv
 import os
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+import msgspec
 
 
 @contextmanager
@@ -28,6 +31,15 @@ def atomic(path: Path) -> Iterator[Path]:
 def write_text(path: Path, text: str) -> None:
     with atomic(path) as scratch:
         scratch.write_text(text, encoding="utf-8", newline="")
+
+
+def write_json(path: Path, content: Any) -> None:
+    write_text(path, msgspec.json.format(msgspec.json.encode(content)).decode() + "\n")
+
+
+def file_word(text: str) -> str:
+    """A user's text as part of a file's name."""
+    return re.sub(r"[^\w.=+-]+", "-", text).strip(".-")[:80]
 
 
 def spreadsheet_text(text: str) -> str:

@@ -8,7 +8,7 @@ import sys
 import pytest
 from support.tools import DATA, sample
 
-from tracefold.roofline.layers import merge
+from tracefold.merge import roofline as merge
 
 pytestmark = pytest.mark.usefixtures("no_figures")
 

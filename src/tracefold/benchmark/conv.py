@@ -4,9 +4,10 @@ import statistics
 from dataclasses import replace
 from pathlib import Path
 
-from tracefold.benchmark.outcome import Line, Outcome, Table, file_word, timing
+from tracefold.benchmark.outcome import Line, Outcome, Table, timing
 from tracefold.benchmark.receipt import Measurements, Row
 from tracefold.config.benchmarks import Conv
+from tracefold.files import file_word
 from tracefold.findings.finding import Finding
 from tracefold.roofline import cases as comparing
 from tracefold.roofline.cases import Case, Comparison

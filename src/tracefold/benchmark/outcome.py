@@ -1,6 +1,5 @@
 """What a kind of benchmark makes of its rows: roofline points, tables and findings."""
 
-import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -43,10 +42,6 @@ def timing(row: dict[str, Any]) -> Line:
 
 def status(row: dict[str, Any]) -> Line:
     return {"status": row["status"], "message": row["message"]}
-
-
-def file_word(text: str) -> str:
-    return re.sub(r"[^\w.=+-]+", "-", text).strip(".-")[:80]
 
 
 def trust_findings(cases: Sequence[Line]) -> list[Finding]:

@@ -8,7 +8,7 @@ from tracefold.benchmark.outcome import Outcome, Table
 from tracefold.benchmark.receipt import Receipt
 from tracefold.findings.finding import Finding
 from tracefold.report import pages
-from tracefold.roofline.text import cell
+from tracefold.report.roofline.text import cell
 
 MAX_ROWS = 2000
 

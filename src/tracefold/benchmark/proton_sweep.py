@@ -7,10 +7,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from tracefold.benchmark.outcome import Line, Outcome, file_word, status, timing
+from tracefold.benchmark.outcome import Line, Outcome, status, timing
 from tracefold.benchmark.receipt import Measurements, Row
 from tracefold.config.benchmarks import ProtonSweep
 from tracefold.errors import InputError
+from tracefold.files import file_word
 from tracefold.findings.finding import Finding
 from tracefold.proton.profile import read_profile
 from tracefold.proton.work import profile_point

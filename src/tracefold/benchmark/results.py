@@ -4,24 +4,21 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
-import msgspec
-
 from tracefold.benchmark import block_sparse, ceilings, conv, proton_sweep
 from tracefold.benchmark.break_even import Curve, curves
-from tracefold.benchmark.outcome import Line, Outcome, file_word, trust_findings
+from tracefold.benchmark.outcome import Line, Outcome, trust_findings
 from tracefold.benchmark.page import write_page
 from tracefold.benchmark.receipt import Setup, read_receipt, store_of
 from tracefold.config.benchmarks import Benchmark, BlockSparse, Ceilings, ProtonSweep
-from tracefold.files import atomic, write_csv, write_text
+from tracefold.files import atomic, file_word, write_csv, write_json
 from tracefold.findings.finding import SEVERITIES, Finding
-from tracefold.roofline.cases import write_comparison
+from tracefold.report.roofline.output import write_comparison, write_roofline
+from tracefold.report.roofline.text import text_table
 from tracefold.roofline.ceilings import FOLDER
-from tracefold.roofline.output import write_roofline
 from tracefold.roofline.place import Roofline, build_roofline
 from tracefold.roofline.points import Point
 from tracefold.roofline.roofs import RoofOptions, find_peaks
 from tracefold.roofline.sweep_csv import write_sweep
-from tracefold.roofline.text import text_table
 
 MAX_SPEEDUP_FIGURES = 24
 
@@ -72,9 +69,7 @@ def write_results(
     for name, stored in outcome.files.items():
         with atomic(folder / name) as scratch:
             shutil.copyfile(stored, scratch)
-    write_text(
-        folder / "findings.json", msgspec.json.format(msgspec.json.encode(findings)).decode()
-    )
+    write_json(folder / "findings.json", findings)
     write_page(folder, title, receipt, outcome, findings, figures)
     _print(outcome.points, findings)
 
@@ -121,7 +116,7 @@ def _write_sweeps(folder: Path, points: list[Point]) -> None:
 def _write_shares(folder: Path, cases: list[Line], title: str) -> list[Path]:
     if not (rated := [case for case in cases if case["percent_of_datasheet"]]):
         return []
-    from tracefold.figures.ceilings import draw_ceilings
+    from tracefold.benchmark.figures.ceilings import draw_ceilings
 
     return draw_ceilings(folder / "ceilings", rated, title)
 
@@ -129,7 +124,7 @@ def _write_shares(folder: Path, cases: list[Line], title: str) -> list[Path]:
 def _write_speedups(folder: Path, found: list[Curve], title: str) -> list[Path]:
     if not found:
         return []
-    from tracefold.figures.speedup import draw_speedup
+    from tracefold.benchmark.figures.speedup import draw_speedup
 
     _write_lines(folder / "break_even.csv", list(map(block_sparse.break_even_line, found)))
     shapes = list(dict.fromkeys(curve.shape for curve in found))

@@ -6,6 +6,7 @@ import re
 import sys
 from pathlib import Path
 
+from tracefold.cli.roof_options import add_roof_arguments, checked, roof_options
 from tracefold.errors import InputError
 from tracefold.files import spreadsheet_text
 from tracefold.proton.metrics import available
@@ -19,8 +20,7 @@ from tracefold.proton.view import (
     frame_name,
     view,
 )
-from tracefold.roofline.arguments import add_roof_arguments, checked, roof_options
-from tracefold.roofline.text import text_table
+from tracefold.report.roofline.text import text_table
 
 _DEFAULT_METRICS = "time/ms,time/%"
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from tracefold.analyze.trace import analyze_traces
 from tracefold.cli.options import add_analysis_options, count, settings_from
+from tracefold.cli.roof_options import add_roof_arguments, roof_options
 from tracefold.errors import InputError
 from tracefold.export.reports import Cache
 from tracefold.findings.collect import collect_findings
@@ -14,7 +15,6 @@ from tracefold.read.discover import FORMATS, find_traces, stem_of
 from tracefold.report.results import write_rank_files
 from tracefold.report.terminal import report_text
 from tracefold.report.verdict import verdict
-from tracefold.roofline.arguments import add_roof_arguments, roof_options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-import msgspec
 import pandas as pd
 
 from tracefold.diff.compare import Comparison
@@ -11,7 +10,7 @@ from tracefold.diff.highlights import highlights_of
 from tracefold.diff.markdown import summary
 from tracefold.diff.page import write_diff_page
 from tracefold.errors import InputError
-from tracefold.files import write_csv, write_text
+from tracefold.files import write_csv, write_json, write_text
 from tracefold.findings.finding import Finding
 from tracefold.report.stored import FINDINGS, holds_results
 
@@ -41,8 +40,8 @@ def write_comparison(folder: Path, comparison: Comparison, outcome: Outcome) -> 
     slower = "warning" if comparison.totals["verdict"].eq("slower").any() else "info"
     severity = "error" if outcome.gate in ("failed", "unjudged") else slower
     findings = [Finding("comparison", severity, outcome.headline), *outcome.findings]
-    for name, content in ((FINDINGS, findings), (OUTCOME, outcome)):
-        write_text(folder / name, msgspec.json.format(msgspec.json.encode(content)).decode() + "\n")
+    write_json(folder / FINDINGS, findings)
+    write_json(folder / OUTCOME, outcome)
     return text
 
 

@@ -6,8 +6,7 @@ from itertools import groupby
 from tracefold.findings.finding import Finding, duration
 from tracefold.merge.experiment import Merged
 from tracefold.roofline.layers.calls import PATH_SEPARATOR
-from tracefold.roofline.layers.output import RANKING
-from tracefold.roofline.layers.ranking import Layer
+from tracefold.roofline.layers.ranking import RANKING, Layer
 
 _NAMED_LAYERS = 3
 # Less than this share of a problem's kernel time is not worth a reader's attention.

@@ -24,9 +24,9 @@ from tracefold.fold.summary import (
     RankInfo,
     Summary,
 )
+from tracefold.fold.work.gather import gather_work
 from tracefold.read.events import Gpu, GpuEvents
 from tracefold.roofline.layers.calls import pack
-from tracefold.roofline.layers.gather import gather_work
 from tracefold.settings import Settings
 
 

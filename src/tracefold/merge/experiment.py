@@ -9,9 +9,9 @@ from pathlib import Path
 from tracefold.analyze.identity import Failure, canonical_place, identify
 from tracefold.analyze.record import Record
 from tracefold.errors import InputError
+from tracefold.merge.roofline import LayerRoofline, merge_layers
 from tracefold.merge.scaling import Scaling, compare_world_sizes
 from tracefold.merge.world import World, merge_world
-from tracefold.roofline.layers.merge import LayerRoofline, merge_layers
 from tracefold.roofline.roofs import RoofOptions
 from tracefold.settings import Settings
 

@@ -9,7 +9,7 @@ import msgspec
 from tracefold import __version__
 from tracefold.analyze.identity import Rank
 from tracefold.classify.kernels import suggested_rule
-from tracefold.files import write_csv, write_text
+from tracefold.files import write_csv, write_json, write_text
 from tracefold.findings.finding import Finding
 from tracefold.findings.inputs import UNKNOWN_KERNELS_FILE
 from tracefold.fingerprints import stamp
@@ -26,9 +26,9 @@ from tracefold.report.manifest import (
 )
 from tracefold.report.parquet import write_kernels
 from tracefold.report.rank_page import write_rank_page
+from tracefold.report.roofline.layers import write_layers
 from tracefold.report.tables import TABLES, rounded
 from tracefold.report.tree import rank_table, tree_csv
-from tracefold.roofline.layers.output import write_layers
 from tracefold.settings import Settings
 
 
@@ -57,9 +57,7 @@ def write_results(folder: Path, merged: Merged, findings: Sequence[Finding], job
     for name, table in TABLES.items():
         rows = table(merged)
         write_csv(folder / name, next(rows), rounded(rows))
-    write_text(
-        folder / "findings.json", msgspec.json.format(msgspec.json.encode(findings)).decode() + "\n"
-    )
+    write_json(folder / "findings.json", findings)
     files += ["kernels.parquet", *TABLES, "findings.json"]
     if manifest.unknown_kernels:
         write_text(folder / UNKNOWN_KERNELS_FILE, _rules_to_paste(merged))

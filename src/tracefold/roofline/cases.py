@@ -2,12 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from tracefold.errors import InputError
-from tracefold.files import write_csv
 from tracefold.roofline.dtypes import ELEMENT_BYTES, known_dtype
-from tracefold.roofline.output import tidy
 from tracefold.roofline.points import Point, join_notes
 
 TOO_SHORT_MS = 0.01
@@ -157,16 +154,3 @@ def comparison_rows(comparison: Comparison) -> list[list[object]]:
             ]
         )
     return rows
-
-
-def write_comparison(
-    folder: Path, comparison: Comparison, title: str = "", tag: str = ""
-) -> list[Path]:
-    """Write comparison<tag>.csv and the gain plot, and return the figures."""
-    rows = (list(map(tidy, row)) for row in comparison_rows(comparison))
-    write_csv(folder / f"comparison{tag}.csv", COLUMNS, rows)
-    if not any(pair.ratio and pair.base and pair.base.intensity for pair in comparison.pairs):
-        return []
-    from tracefold.figures.gain import draw_gain
-
-    return draw_gain(folder / f"gain{tag}", comparison, title)

@@ -11,9 +11,9 @@ from tracefold.config.roofline import RoofKeys, Roofline, roof_files, roof_optio
 from tracefold.config.section import Section
 from tracefold.errors import InputError, exit_status
 from tracefold.fingerprints import code_version, stamp
-from tracefold.roofline.from_files import Presentation, roofline_from_files
-from tracefold.roofline.inputs import input_files
 from tracefold.roofline.roofs import find_peaks
+from tracefold.roofline_files.inputs import input_files
+from tracefold.roofline_files.results import Presentation, roofline_from_files
 
 
 class Job(Section):

@@ -1,1 +1,1 @@
-"""A roofline per layer, from the shapes or the counts in a trace."""
+"""Each layer's work and traffic, from its operators' shapes or counts."""

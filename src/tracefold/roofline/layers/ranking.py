@@ -9,6 +9,8 @@ from tracefold.roofline.layers.calls import PATH_SEPARATOR
 from tracefold.roofline.place import Placed
 from tracefold.roofline.points import Point
 
+RANKING = "roofline_layers.csv"
+
 _FEW_POINTS = 3
 _NUMBER = re.compile(r"\d+")
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tracefold.files import write_csv, write_text
+from tracefold.roofline import cases
 from tracefold.roofline.place import Placed, Roofline
 
 VERSION = 1
@@ -90,3 +91,16 @@ def write_roofline(
     figures = write_figures(folder, roofline, title, x_label, tag)
     write_page_data(folder, page_data(roofline, figures))
     return figures
+
+
+def write_comparison(
+    folder: Path, comparison: cases.Comparison, title: str = "", tag: str = ""
+) -> list[Path]:
+    """Write comparison<tag>.csv and the gain plot, and return the figures."""
+    rows = (list(map(tidy, row)) for row in cases.comparison_rows(comparison))
+    write_csv(folder / f"comparison{tag}.csv", cases.COLUMNS, rows)
+    if not any(pair.ratio and pair.base and pair.base.intensity for pair in comparison.pairs):
+        return []
+    from tracefold.figures.gain import draw_gain
+
+    return draw_gain(folder / f"gain{tag}", comparison, title)

@@ -6,15 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
-from tracefold.files import write_text
+from tracefold.files import write_json
 from tracefold.findings.finding import Finding
 from tracefold.report.pages import write_page
+from tracefold.report.roofline.text import cell
 from tracefold.roofline.cases import Comparison
-from tracefold.roofline.inputs import Inputs
 from tracefold.roofline.place import Roofline
-from tracefold.roofline.text import cell
+from tracefold.roofline_files.inputs import Inputs
 
 _MAX_ROWS = 200
 
@@ -88,9 +86,7 @@ def findings_of(inputs: Inputs, roofline: Roofline, comparison: Comparison | Non
 def write_overview(
     folder: Path, title: str, findings: list[Finding], tables: list[Table], figures: list[Path]
 ) -> None:
-    write_text(
-        folder / "findings.json", msgspec.json.format(msgspec.json.encode(findings)).decode() + "\n"
-    )
+    write_json(folder / "findings.json", findings)
     images = {
         p.stem: base64.b64encode(p.read_bytes()).decode() for p in figures if p.suffix == ".svg"
     }

@@ -7,16 +7,23 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tracefold.errors import BAD_INPUT, InputError
+from tracefold.files import file_word
 from tracefold.report.manifest import MANIFEST
+from tracefold.report.roofline.output import (
+    page_data,
+    write_comparison,
+    write_figures,
+    write_page_data,
+    write_table,
+)
+from tracefold.report.roofline.text import text_table
 from tracefold.roofline import cases
-from tracefold.roofline.inputs import Inputs, Series, read_inputs
-from tracefold.roofline.output import page_data, write_figures, write_page_data, write_table
-from tracefold.roofline.overview import findings_of, tables_of, write_overview
 from tracefold.roofline.place import Roofline, build_roofline
 from tracefold.roofline.points import Point
 from tracefold.roofline.roofs import RoofOptions
 from tracefold.roofline.sweep_csv import write_sweep
-from tracefold.roofline.text import text_table
+from tracefold.roofline_files.inputs import Inputs, Series, read_inputs
+from tracefold.roofline_files.overview import findings_of, tables_of, write_overview
 
 
 @dataclass(frozen=True)
@@ -49,7 +56,7 @@ def roofline_from_files(
     points = _labelled(inputs, presentation.labels) + cases.case_points(inputs.cases)
     roofline = build_roofline(points, inputs.options)
     comparison = cases.compare(inputs.cases, presentation.compare, presentation.too_short_ms)
-    tag = "_" + _file_word(presentation.tag) if presentation.tag else ""
+    tag = "_" + file_word(presentation.tag) if presentation.tag else ""
     figures = _write(folder, inputs, roofline, comparison, replace(presentation, tag=tag))
     findings, tables = (
         findings_of(inputs, roofline, comparison),
@@ -111,7 +118,7 @@ def _write(
         raise InputError(f"{folder}: holds the results of traces: choose another folder")
     tag = presentation.tag
     sweeps = {
-        folder / "sweeps" / f"{_file_word(series.name)}.csv": series.points
+        folder / "sweeps" / f"{file_word(series.name)}.csv": series.points
         for series in inputs.series
         if series.points[0].source == "proton" and series.points[0].x is not None
     }
@@ -131,10 +138,6 @@ def _write(
             (folder / name).unlink(missing_ok=True)
     if comparison:
         gpus = ", ".join(dict.fromkeys(row.gpu for row in roofline.rows if row.gpu))
-        figures += cases.write_comparison(folder, comparison, presentation.title or gpus, tag)
+        figures += write_comparison(folder, comparison, presentation.title or gpus, tag)
     write_page_data(folder, page_data(roofline, figures))
     return figures
-
-
-def _file_word(text: str) -> str:
-    return re.sub(r"[^\w.=+-]+", "-", text)[:100]

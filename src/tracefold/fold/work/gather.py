@@ -9,9 +9,9 @@ import numpy as np
 from tracefold.attribute.rank import Attributed
 from tracefold.columns import NONE, Array, encode, lookup, sum_by
 from tracefold.fold.summary import KernelName
+from tracefold.fold.work.counted import has_counts, operators_by_counts
 from tracefold.read.events import Trace
 from tracefold.roofline.layers.calls import Calls, Operator, Work
-from tracefold.roofline.layers.counted import has_counts, operators_by_counts
 
 # With emit_nvtx, PyTorch's operators are ranges too. CUB and Thrust mark their own calls.
 _OPERATOR = re.compile(r"(?:aten|prims|c10d|autograd|torch|cub|thrust)::|[A-Z]\w*Backward\d*$")
@@ -29,8 +29,8 @@ def gather_work(
     if not counts and not shapes:
         return Work([], [], [], [])
     # Most traces have neither, and should not pay for these imports.
+    from tracefold.fold.work.shapes import operators_by_shapes
     from tracefold.roofline.layers.evidence import WEAK, evidence_of
-    from tracefold.roofline.layers.shapes import operators_by_shapes
 
     events = rank.unit.events
     computes = np.array([kernel.family != "communication" for kernel in kernels])[

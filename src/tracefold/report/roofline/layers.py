@@ -5,12 +5,17 @@ from pathlib import Path
 from typing import Any
 
 from tracefold.files import write_csv
-from tracefold.roofline.layers.merge import LayerRoofline
-from tracefold.roofline.layers.ranking import Layer
-from tracefold.roofline.output import page_data, tidy, write_figures, write_page_data, write_table
+from tracefold.merge.roofline import LayerRoofline
+from tracefold.report.roofline.output import (
+    page_data,
+    tidy,
+    write_figures,
+    write_page_data,
+    write_table,
+)
+from tracefold.roofline.layers.ranking import RANKING, Layer
 
 COLUMNS = ("world_size", "rank", "problem", "path", "kind", "operation", "calls")
-RANKING = "roofline_layers.csv"
 
 
 def layers_page_data(roofline: LayerRoofline, figures: list[Path] | None = None) -> dict[str, Any]:

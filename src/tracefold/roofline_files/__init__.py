@@ -1,0 +1,1 @@
+"""Rooflines of data files: sweep tables, Proton profiles and ckProfiler logs."""
