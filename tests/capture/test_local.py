@@ -152,7 +152,7 @@ def test_a_killed_job_leaves_no_rank_and_the_next_run_recovers(here):
     wait_until(lambda: not is_running(pid))
 
     Path("break_np1_none").unlink()
-    here.snakemake("capture", "--cores", "1", "--nolock", "--rerun-incomplete")
+    here.snakemake("capture", "--cores", "1", "--nolock")
     assert json.loads(Path("captures/mine/np1/receipt.json").read_text())["world_size"] == 1
     left = {path.name for path in Path("captures/mine").iterdir()}
     assert left <= {"np1", "np1.receipt.json", ".np1.lock"}
