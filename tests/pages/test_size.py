@@ -6,7 +6,7 @@ from dataclasses import replace
 import msgspec
 import numpy as np
 import pytest
-from support.browser import open_page, open_view, table_lines
+from support.browser import hover_chart, open_page, open_view, table_lines
 from support.reports import run_report, traces
 from support.synthetic import SyntheticTrace, save_world
 
@@ -43,7 +43,9 @@ def test_many_ranks_leave_summaries_and_the_notable_ones(browser, forty_ranks):
     with open_page(browser, forty_ranks[0] / "index.html") as page:
         assert "of 40" in page.inner_text("#partial")
         open_view(page, "ranks")
-        assert page.locator("#ranks .chart").count() == 2
+        assert "compute: 150.0 µs" in hover_chart(page, "#ranks", SLOW_RANK, 30)
+        told = hover_chart(page, "#ranks .card:nth-child(2)", SLOW_RANK, 0)
+        assert "150.0 µs, against a median of 100.0 µs" in told
         page.click(f".split a:text-is('rank {SLOW_RANK}')")
         assert f"{SLOW_RANK} (straggler)" in page.inner_text("#choose-rank")
         assert table_lines(page)[0] == [0, "MLP", ["150.0"]]

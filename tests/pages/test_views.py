@@ -86,9 +86,7 @@ def test_timeline_shows_gaps_and_overlap(browser, tmp_path):
             (50, 2, "idle\n20.0 µs, from 40.0 µs"),
             (80, 2, "2 at once\n20.0 µs, from 70.0 µs"),
         ]:
-            hover_chart(page, "#timeline", x, -lane)
-            page.locator(".tip", has_text=told.split("\n")[0]).wait_for()
-            assert page.locator(".tip").inner_text().startswith(told)
+            assert hover_chart(page, "#timeline", x, -lane).startswith(told)
 
 
 def test_first_screen_needs_no_script_and_names_absent_ranks(browser, tmp_path):

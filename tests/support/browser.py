@@ -92,5 +92,8 @@ def hover_chart(page, selector, x, y):
         }""",
         [selector, float(x), float(y)],
     )
+    tooltip = page.locator(".tip:visible").first
+    page.mouse.move(0, 0)
+    tooltip.wait_for(state="detached")
     page.mouse.move(*place, steps=2)
-    return page.locator(".tip").first.inner_text()
+    return tooltip.inner_text()

@@ -56,7 +56,7 @@ def _collective_ends(summary: Summary, run: int, events: Array, key: int) -> dic
     by_communicator = defaultdict(list)
     for index, call in enumerate(calls["call"].tolist()):
         if (described := summary.names.calls[call]).collective:
-            by_communicator[described.communicator].append((index, described.operation))
+            by_communicator[described.communicator].append((index, described.signature))
     ends_ns = own["start_ns"] + own["duration_ns"]
     ends: dict[Hashable, Array] = {}
     for communicator, found in by_communicator.items():

@@ -160,18 +160,23 @@ function splitChart(data) {
 const heat = (level) => `rgba(${level > 0 ? "232, 96, 52" : "59, 125, 216"}, ${(0.75 * Math.abs(level)).toFixed(2)})`;
 const layerName = (layer) => (layer.name || "(no range)") + (layer.communicates ? ", communication" : "");
 
-function heatCell(data, layer, i) {
+/** From -1 to 1. */
+function heatLevel(data, layer, i) {
   const [us, medianUs] = [layer.us[i], layer.medians[data.group[i]]];
-  if (us === null) return { level: 0, text: "not launched" };
+  if (us === null) return 0;
   const excess = (us - medianUs) / (Math.max(medianUs, SMALL_LAYER * data.medians.compute_us) || 1);
-  const text = `${duration(us)}, against a median of ${duration(medianUs)}`;
-  return { level: Math.max(-1, Math.min(1, excess / FULL_EXCESS)), text };
+  return Math.max(-1, Math.min(1, excess / FULL_EXCESS));
+}
+
+function heatText(data, layer, i) {
+  if (layer.us[i] === null) return "not launched";
+  return `${duration(layer.us[i])}, against a median of ${duration(layer.medians[data.group[i]])}`;
 }
 
 function heatTable(data, listed, heading) {
   const cell = (layer, i) => {
-    const { level, text } = heatCell(data, layer, i);
-    return el("td", { title: text, style: `background: ${heat(level)}` }, micros(layer.us[i]));
+    const style = `background: ${heat(heatLevel(data, layer, i))}`;
+    return el("td", { title: heatText(data, layer, i), style }, micros(layer.us[i]));
   };
   const number = (n) => data.rank.length > MAX_LISTED_RANKS && el("span.muted", `${n + 1}. `);
   const rows = data.layers.map((layer, n) =>
@@ -191,7 +196,7 @@ function heatTable(data, listed, heading) {
 
 function heatChart(data) {
   const cells = data.layers.flatMap((layer, n) =>
-    data.rank.map((_, i) => ({ layer, n, i, ...heatCell(data, layer, i) })),
+    data.rank.map((_, i) => ({ layer, n, i, level: heatLevel(data, layer, i) })),
   );
   const options = columnChart(data, {
     height: 110 + 16 * data.layers.length,
@@ -220,7 +225,11 @@ function heatChart(data) {
       line_color: (c) => (isStrong(c) && strong.get(c.n).length < data.rank.length / 20 ? heat(c.level) : null),
       line_width: 2,
     };
-    marks(plot, "quad", cells, shape, (c) => [`rank ${data.rank[c.i]}`, layerName(c.layer), c.text]);
+    marks(plot, "quad", cells, shape, (c) => [
+      `rank ${data.rank[c.i]}`,
+      layerName(c.layer),
+      heatText(data, c.layer, c.i),
+    ]);
     stragglerMarks(plot, data, 1);
   });
 }
