@@ -16,7 +16,7 @@ from tracefold.findings.collect import collect_findings
 from tracefold.findings.finding import Finding
 from tracefold.merge.experiment import Context, Merged, merge_experiment
 from tracefold.read.discover import find_traces
-from tracefold.report.manifest import Manifest
+from tracefold.report.manifest import Manifest, mark_incomplete
 from tracefold.report.results import write_results
 
 
@@ -37,6 +37,8 @@ def report_traces(paths: Sequence[Path], cache: Cache, context: Context, jobs: i
 
 
 def report_records(records: Sequence[Record], cache: Cache, context: Context, jobs: int) -> Report:
+    if all(record.failed for record in records):
+        mark_incomplete(cache.results)  # or a gate would judge the last good traces for these
     merged = merge_experiment(records, context)
     findings = collect_findings(merged)
     manifest = write_results(cache.results, merged, findings, jobs)

@@ -2,6 +2,7 @@
 
 import random
 
+import numpy as np
 import pytest
 from support.synthetic import SyntheticTrace
 
@@ -115,7 +116,7 @@ def test_attribution_equals_the_obvious_one(seed, tmp_path):
     units = list(split_units(trace))
     assert [unit.process for unit in units] == [100, 200]
     for unit in units:
-        rank = attribute(trace, unit, Settings(step="^step"))
+        rank = attribute(trace, unit, np.zeros(2, bool), Settings(step="^step"))
         found = zip(rank.places.run, rank.places.path, rank.unit.events.start_ns, strict=True)
         in_runs = [(run, rank.paths[path], start) for run, path, start in found if run >= 0]
         assert in_runs == obvious(made, unit.process)

@@ -151,3 +151,32 @@ def test_pytorch_traces_gzipped_and_with_old_categories(report, tmp_path):
             event.update(cat=old.get(event["cat"], event["cat"]), tid=str(event["tid"]))
     (tmp_path / "worker.pt.trace.JSON.GZ").write_bytes(gzip.compress(json.dumps(content).encode()))
     assert report(tmp_path).tree() == report(source).tree()
+
+
+def test_markers_without_any_launch_fall_back_to_one_run(report, tmp_path):
+    assert report(edited(SOURCE, tmp_path, f"DROP TABLE {CALLS}")).kernels.calls.sum() == 1638
+
+
+def test_a_kernel_without_timestamps_stretches_no_run(report, tmp_path):
+    source = trace("train_plain")
+    untimed = edited(source, tmp_path, f"UPDATE {KERNELS} SET start = 0, end = 0 WHERE rowid = 900")
+    assert report(untimed).table("totals").total_us[0] == report(source).table("totals").total_us[0]
+
+
+def test_workers_that_touch_gpu_0_keep_their_numbers(report, tmp_path):
+    made = SyntheticTrace(100)
+    made.kernel("work", 1000)
+    other = SyntheticTrace(101)
+    other.strings = made.strings
+    other.kernel("fill", 2)
+    other.kernel("work", 1500, device=1)
+    made.kernels += other.kernels
+    coverage = report(made.save(tmp_path / "t.sqlite")).table("coverage")
+    columns = ["world_size", "rank", "tabulated_ns", "outside_ns"]
+    assert coverage[columns].values.tolist() == [[2, 0, 1_000_000, 0], [2, 1, 1_500_000, 2000]]
+
+
+def test_a_control_character_in_a_pytorch_trace(report, tmp_path):
+    content = (traces("op_shapes_kineto") / "kineto.json").read_bytes()
+    (tmp_path / "t.json").write_bytes(content.replace(b'"big_gemm"', b'"big\x01gemm"'))
+    assert "big gemm" in set(report(tmp_path).kernels.path)

@@ -10,6 +10,7 @@ from support.reports import edited, trace, traces
 from support.synthetic import SyntheticTrace
 from support.tools import sample
 
+from tracefold import api
 from tracefold.export import locate
 from tracefold.read import events, kineto
 
@@ -151,3 +152,13 @@ def test_nsys_is_found_in_its_newest_install(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", os.devnull)
     monkeypatch.setattr(locate, "INSTALL_PLACES", (f"{tmp_path}/*/nsys",))
     assert locate.find_nsys() == tmp_path / "2025.10.1/nsys"
+
+
+def test_old_results_are_not_taken_for_those_of_traces_that_all_failed(report, tmp_path):
+    path = edited(SOURCE, tmp_path, "")
+    results = report(path).folder
+    path.write_bytes(b"")
+    report(path, folder=results, status=2)
+    with pytest.raises(api.InputError, match="incomplete"):
+        api.load(results)
+    assert (results / "totals.csv").exists()

@@ -28,6 +28,7 @@ def anonymous(path, **system):
     ("names", "expected"),
     [
         (["run_7"], [[0, 1]]),
+        (["lora_rank16"], [[0, 1]]),
         (["Rank-1", "Rank-0"], [[0, 2], [1, 2]]),
         (["job5_0", "job5_2"], [[0, 3], [2, 3]]),
         (["llama_ws8_rank3"], [[3, 8]]),
@@ -131,3 +132,12 @@ def test_no_environment_reaches_the_results_and_the_rank_survives(nsys, report, 
     for secret in (b"MASTER_PORT", b"OLDPWD", b"layers.py"):
         assert secret in whole.read_bytes()
         assert secret not in written
+
+
+def test_a_small_communicator_does_not_overrule_the_names(report, tmp_path):
+    for rank in range(4):
+        made = SyntheticTrace()
+        with made.range("ncclCommSplit", domain=1, payload={"Rank": rank % 2, "No. of ranks": 2}):
+            made.kernel("work", 1)
+        made.save(tmp_path / f"worker_rank{rank}.sqlite")
+    assert places(report(tmp_path)) == [[rank, 4] for rank in range(4)]

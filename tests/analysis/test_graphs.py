@@ -92,3 +92,38 @@ def test_whole_graphs_are_a_row_each_with_the_way_to_their_kernels(report):
     # The durations in CUPTI_ACTIVITY_KIND_GRAPH_TRACE.
     assert graphs.mean_us.tolist() == pytest.approx([305, 415], rel=0.02)
     assert "--cuda-graph-trace node" in outcome.said("whole_graphs")
+
+
+def test_whole_graphs_without_a_launch_id(report, tmp_path):
+    sql = "UPDATE CUPTI_ACTIVITY_KIND_GRAPH_TRACE SET correlationId = 0"
+    source = trace("graph_level")
+    assert report(edited(source, tmp_path, sql)).tree() == report(source).tree()
+
+
+def test_an_execution_in_flight_at_the_start_and_a_launch_pending_at_the_end(report, tmp_path):
+    made = SyntheticTrace()
+    made.execute("node", 1000, 0, node=1 << 32)
+    for run in range(4):
+        made.now_ns = made.free_ns[0, 7] - 100_000
+        with made.range(f"step {run}"):
+            made.call("cudaGraphLaunch")
+            if run < 3:
+                made.execute("node", 1000, 0, node=1 << 32)
+                made.kernel("sample", 500)
+    totals = report(made.save(tmp_path / "t.sqlite")).table("totals")
+    assert totals[["runs", "space_us", "total_us"]].values.tolist() == [[3, 0, 1500]]
+
+
+def test_labels_for_a_model_recorded_in_pieces_and_run_without_steps(report, tmp_path):
+    donor, pieces = SyntheticTrace(), SyntheticTrace()
+    for run in range(3):
+        with donor.range(f"step {run}"):
+            for layer in range(3):
+                with donor.range(f"layer {layer}"):
+                    donor.kernel("work", 10)
+                pieces.execute(
+                    "work", 10 + layer, pieces.call("cudaGraphLaunch"), node=layer + 1 << 32
+                )
+    flags = ["--labels-from", donor.save(tmp_path / "donor.sqlite")]
+    rows = report(pieces.save(tmp_path / "t.sqlite"), *flags).rows()
+    assert rows == [(f"layer {layer}", "work", 3 * (10 + layer)) for layer in range(3)]

@@ -204,3 +204,71 @@ def test_two_ranks_of_128_and_their_point_to_point_kernels(report, tmp_path):
     assert set(outcome.table("collectives").unmatched) == {"point to point"}
     assert outcome.table("ranks").wait_us.isna().all()
     assert not outcome.table("ranks").straggler.any()
+
+
+def steps_of(kernels_per_step, then=None):
+    made = SyntheticTrace()
+    for run, count in enumerate(kernels_per_step):
+        with made.range(f"step {run}"):
+            for name in "abcdefghijkl"[:count]:
+                made.kernel(f"k{name}", 10)
+    if then:
+        made.kernel(then, 1)
+    return made
+
+
+@pytest.mark.parametrize(
+    ("made", "runs"),
+    [
+        (steps_of([12, 12, 12, 9]), 3),  # nsys closed the last range as the capture stopped
+        (steps_of([12, 12, 12, 9], then="save"), 4),  # the program went on, so that run is whole
+        (steps_of([12, 12, 1], then="save"), 2),
+        (steps_of([12, 4], then="save"), 2),
+    ],
+)
+def test_a_last_step_that_the_capture_cut_is_left_out(made, runs, report, tmp_path):
+    outcome = report(made.save(tmp_path / "t.sqlite"))
+    assert outcome.table("totals").runs.tolist() == [runs]
+    assert bool(outcome.findings("cut_short")) == (runs < len(made.ranges) - 1)
+
+
+def test_waiting_at_a_barrier_does_not_hide_the_steps(report, tmp_path):
+    made = steps_of([3, 3, 3])
+    made.collective(500_000)
+    assert report(made.save(tmp_path / "t.sqlite")).table("totals").problem.tolist() == ["step"]
+
+
+def test_steps_of_nothing_but_communication(report, tmp_path):
+    made = SyntheticTrace()
+    made.kernel("fill", 5)
+    for run in range(3):
+        with made.range(f"step {run}"):
+            made.collective(100)
+    assert report(made.save(tmp_path / "t.sqlite")).rows() == [("", "AllReduce", 100)]
+
+
+def test_work_beside_the_runs_is_named(report, tmp_path):
+    name = "ifnull(text, (SELECT value FROM StringIds WHERE id = textId))"
+    sql = f"DELETE FROM NVTX_EVENTS WHERE {name} LIKE 'step %'"
+    (finding,) = report(edited(trace("train_plain"), tmp_path, sql)).findings("outside_runs")
+    assert finding["severity"] == "warning"
+    assert "'forward'" in finding["text"]
+
+
+def test_overlapping_requests_are_not_the_steps(report, tmp_path):
+    made = steps_of([2] * 6)
+    thread = made.thread_id(0)
+    for start in (990, 1050, 1120):
+        made.ranges.append((start, start + 130, 60, f"request {start}", thread, 0, None))
+    assert report(made.save(tmp_path / "t.sqlite")).table("totals").problem.tolist() == ["step"]
+
+
+def test_runs_that_take_turns_over_layers_keep_their_numbers(report, tmp_path):
+    made = SyntheticTrace()
+    for run in range(4):
+        with made.range("forward_step"):
+            for layer in (0, 1):
+                with made.range(f"layer {layer + 12 * (run % 2)}"):
+                    made.kernel("work", 10)
+    paths = set(report(made.save(tmp_path / "t.sqlite")).kernels.path)
+    assert paths == {"layer 0", "layer 1", "layer 12", "layer 13"}

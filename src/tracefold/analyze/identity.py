@@ -88,14 +88,16 @@ def identify(records: Sequence[Record]) -> tuple[list[Rank], list[Failure]]:
 def _places_of_files(records: Sequence[Record]) -> list[Place]:
     """From the canonical name, else the contents, else any other name; else rank 0 of 1."""
     paths = [Path(record.source) for record in records]
+    stems, ranks = [stem_of(path) for path in paths], _ranks_in_names(paths)
+    by_nccl = [record.parts[0].place if len(record.parts) == 1 else None for record in records]
+    if any(count > 1 for place, count in Counter(by_nccl).items() if place) and None not in ranks:
+        by_nccl = [None] * len(records)  # only communicators of a few ranks each were traced
     known = [
-        canonical_place(path)
-        or record.place
-        or (record.parts[0].place if len(record.parts) == 1 else None)
-        for path, record in zip(paths, records, strict=True)
+        canonical_place(path) or record.place or place
+        for path, record, place in zip(paths, records, by_nccl, strict=True)
     ]
-    stems = [stem_of(path) for path in paths]
-    ranks = _ranks_in_names(paths)
+    if len(paths) == 1 and not SIZE_IN_NAME.search(stems[0]):
+        ranks = [None]  # a lone `lora_rank16` is no rank 16
     # A broken or silent file belongs to the same job as the files that are named like it.
     size_of_kin = {
         template(stem): place[1] for stem, place in zip(stems, known, strict=True) if place

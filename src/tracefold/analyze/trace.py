@@ -1,5 +1,6 @@
 """Analyses trace files into per-rank summaries, reusing those that are still right."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -19,14 +20,14 @@ from tracefold.files import write_text
 from tracefold.fingerprints import code_version, digest, short_hash
 from tracefold.fold.calls import rank_in_largest_communicator
 from tracefold.fold.rank import fold_rank
-from tracefold.fold.summary import KernelName, Note, Summary, save_summary
+from tracefold.fold.summary import KernelName, Note, Summary, communicates, save_summary
 from tracefold.parallel import map_with_progress
 from tracefold.read.discover import find_traces
 from tracefold.read.events import Trace
 from tracefold.read.trace import read_trace
 from tracefold.settings import Settings
 
-# In the trace of one rank of several, a process or GPU with less of the time is no rank.
+# Beside a rank's own work, so little on another GPU is no rank: every context starts on GPU 0.
 STRAY_SHARE = 0.01
 
 
@@ -79,20 +80,15 @@ def _analyze(trace: Trace, job: _Job, prefix: Path) -> Record:
     place = None
     if trace.rank is not None and trace.world_size is not None and trace.world_size > 1:
         place = (trace.rank, trace.world_size)
-    units = sorted(split_units(trace), key=lambda unit: (unit.device, unit.process))
-    strays = []
-    if (canonical_place(trace.path) or place or (0, 1))[1] > 1:
-        least_ns = STRAY_SHARE * sum(map(_gpu_ns, units))
-        strays = [unit for unit in units if _gpu_ns(unit) < least_ns]
-        units = [unit for unit in units if _gpu_ns(unit) >= least_ns]
-
+    is_one_rank = (canonical_place(trace.path) or place or (0, 1))[1] > 1
+    units = _units_with_strays(trace, is_one_rank)
     kernels = _classify(trace, job.settings)
     parts = []
-    for index, unit in enumerate(units):
+    for index, (unit, strays) in enumerate(units):
         part = Part(place=rank_in_largest_communicator(unit.ranges, trace.payloads))
         parts.append(part)
         try:
-            attributed = attribute(trace, unit, job.settings)
+            attributed = attribute(trace, unit, communicates(kernels), job.settings)
         except InputError as error:
             which = (
                 f" (process {unit.process % 2**24}, GPU {unit.device})" if len(units) > 1 else ""
@@ -102,11 +98,25 @@ def _analyze(trace: Trace, job: _Job, prefix: Path) -> Record:
         if job.donors:
             attributed = borrow_labels(attributed, [k.label for k in kernels], job.donors)
         summary = fold_rank(attributed, kernels, job.settings)
-        if strays and index == 0:
+        if strays:
             _count_strays(summary, strays)
         part.summary = f"{prefix}-{index}.npz"
         save_summary(summary, Path(part.summary))
     return Record(str(trace.path), parts, place)
+
+
+def _units_with_strays(trace: Trace, is_one_rank: bool) -> list[tuple[Unit, list[Unit]]]:
+    """The ranks, each with the crumbs of work that it left on another GPU or in another process."""
+    families: dict[int | None, list[Unit]] = defaultdict(list)
+    for unit in split_units(trace):
+        families[None if is_one_rank else unit.process].append(unit)
+    ranks = []
+    for family in families.values():
+        largest, *others = sorted(family, key=_gpu_ns, reverse=True)
+        least_ns = STRAY_SHARE * _gpu_ns(largest)
+        ranks.append((largest, [unit for unit in others if _gpu_ns(unit) < least_ns]))
+        ranks += [(unit, []) for unit in others if _gpu_ns(unit) >= least_ns]
+    return sorted(ranks, key=lambda rank: (rank[0].device, rank[0].process))
 
 
 def _classify(trace: Trace, settings: Settings) -> list[KernelName]:
@@ -133,11 +143,12 @@ def _count_strays(summary: Summary, strays: list[Unit]) -> None:
 
 def _read_donors(path: Path, settings: Settings, cache: Cache) -> list[Donor]:
     trace = read_trace(readable_form(path, cache), path)
+    kernels, unit = _classify(trace, settings), max(split_units(trace), key=_gpu_ns)
     try:
-        labelled = attribute(trace, max(split_units(trace), key=_gpu_ns), Settings(warmup_times=0))
+        labelled = attribute(trace, unit, communicates(kernels), Settings(warmup_times=0))
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
-    if donors := donors_of(labelled, [kernel.label for kernel in _classify(trace, settings)]):
+    if donors := donors_of(labelled, [kernel.label for kernel in kernels]):
         return donors
     raise InputError(
         f"{path}: no range covers its kernels, so it has no labels to lend. Give --labels-from a "

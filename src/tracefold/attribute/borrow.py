@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 
@@ -48,40 +49,61 @@ def needs_labels(target: Attributed) -> Array:
 
 def borrow_labels(target: Attributed, labels: Sequence[str], donors: Sequence[Donor]) -> Attributed:
     """Give graph kernels without recorded ranges the paths of their partners in the best donor."""
-    places = target.places[np.arange(len(target.places))]
-    wanting = needs_labels(target)
+    wanting, names = needs_labels(target), target.unit.events.name
     path_index = {path: index for index, path in enumerate(target.paths)}
-    # Without runs, each launch of a graph is aligned on its own.
-    stretch = target.unit.origins.launch_ns if target.runs.found_by == "none" else places.run
-    lent: dict[bytes, Places] = {}
-    for part in slices_of(stretch):
-        if not wanting[part].any() or places.run[part.start] == NONE:
-            continue
-        names = target.unit.events.name[part]
-        if (key := names.tobytes()) not in lent:
-            own = [(labels[name], target.trace.kernel_names[name]) for name in names.tolist()]
-            lent[key] = _lend(own, donors, path_index)
-        taken = wanting[part] & (lent[key].path != NONE)
+
+    @cache
+    def lent_to(sequence: bytes) -> tuple[float, Places]:
+        own = np.frombuffer(sequence, names.dtype).tolist()
+        return _lend(
+            [labels[n] for n in own],
+            [target.trace.kernel_names[n] for n in own],
+            donors,
+            path_index,
+        )
+
+    def fit(stretches: list[slice]) -> float:
+        return sum(lent_to(names[part].tobytes())[0] * wanting[part].sum() for part in stretches)
+
+    places = target.places[np.arange(len(target.places))]
+    for part in max(_ways_to_cut(target, wanting), key=fit):
+        lent = lent_to(names[part].tobytes())[1]
+        taken = wanting[part] & (lent.path != NONE)
         for column in ("path", "shared_depth", "how"):
-            getattr(places, column)[part][taken] = getattr(lent[key], column)[taken]
+            getattr(places, column)[part][taken] = getattr(lent, column)[taken]
     return replace(target, places=places, paths=list(path_index))
 
 
+def _ways_to_cut(target: Attributed, wanting: Array) -> list[list[slice]]:
+    """Into stretches that may each be one step: the runs, or where there are none, either each
+    launch, or each round of graphs, for a model that is recorded in pieces."""
+    run, events = target.places.run, target.unit.events
+    ways = [run]
+    if target.runs.found_by == "none":
+        launch_ns, first = target.unit.origins.launch_ns, wanting.argmax()
+        is_launch = np.append(True, launch_ns[1:] != launch_ns[:-1])
+        again = (events.node == events.node[first]) & (events.name == events.name[first])
+        ways = [launch_ns, np.cumsum(is_launch & wanting & again)]
+    return [
+        [p for p in slices_of(way) if wanting[p].any() and run[p.start] != NONE] for way in ways
+    ]
+
+
 def _lend(
-    own: list[tuple[str, str]], donors: Sequence[Donor], path_index: dict[Path, int]
-) -> Places:
-    labels, names = zip(*own, strict=True)
+    labels: list[str], names: list[str], donors: Sequence[Donor], path_index: dict[Path, int]
+) -> tuple[float, Places]:
+    """How alike the best donor is, and the places that it gives. NONE where it gives none."""
 
     def likeness(donor: Donor) -> tuple[float, int]:
-        by_label = common_length(*_coded(donor.labels, labels)) / (len(donor.labels) + len(own))
+        by_label = common_length(*_coded(donor.labels, labels)) / (len(donor.labels) + len(labels))
         return by_label, common_length(*_coded(donor.names, names))
 
-    donor = max(donors, key=likeness)
+    (alike, _), donor = max(((likeness(each), each) for each in donors), key=lambda pair: pair[0])
     partner = match(*_coded(donor.labels, labels))
     matched = np.flatnonzero(partner != NONE)
-    lent = Places.from_rows([(NONE, NONE, 0, How.NOT_AT_ALL)] * len(own))
-    if len(matched) < MIN_MATCH * len(own):
-        return lent
+    lent = Places.from_rows([(NONE, NONE, 0, How.NOT_AT_ALL)] * len(labels))
+    if len(matched) < MIN_MATCH * len(labels):
+        return 0, lent
     paths = [donor.paths[index] for index in partner[matched].tolist()]
     depths = shared_depths_among(donor.shared_depth, partner[matched])
     lent.path[matched] = [path_index.setdefault(path, len(path_index)) for path in paths]
@@ -93,7 +115,7 @@ def _lend(
         around = paths[following][: depths[following]] if 0 < following < len(paths) else ()
         lent.path[index] = path_index.setdefault(around, len(path_index))
         lent.shared_depth[index] = len(around)
-    return lent
+    return alike, lent
 
 
 def _coded(a: Sequence[str], b: Sequence[str]) -> tuple[Array, Array]:

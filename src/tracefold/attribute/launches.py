@@ -9,6 +9,9 @@ from tracefold.read.events import GpuEvents, GraphNodes, Launches
 
 GRAPH_BITS = 32
 
+# How far before its launch a kernel may seem to start.
+CLOCK_ERROR_NS = 100_000
+
 
 @dataclass(frozen=True)
 class Origins(Columns):
@@ -74,7 +77,12 @@ def _pair_graph_executions(events: GpuEvents, launches: Launches, launch: Array)
     ]
     executions.sort(key=lambda members: events.start_ns[members[0]])
     # Surplus executions were launched before the capture opened; surplus launches outlasted it.
-    for members, call in zip(executions[max(0, len(executions) - len(free)) :], free, strict=False):
+    starts_ns = [events.start_ns[members[0]] for members in executions]
+    first_launch_ns = launches.start_ns[free].min(initial=2**62)
+    too_early = int(np.searchsorted(starts_ns, first_launch_ns - CLOCK_ERROR_NS))
+    for members, call in zip(
+        executions[max(too_early, len(executions) - len(free)) :], free, strict=False
+    ):
         launch[members] = call
 
 

@@ -65,6 +65,9 @@ def serial_slots(names_by_run: Iterable[Iterable[str]]) -> dict[str, set[int]]:
     for (shared, slot), runs in values.items():
         distinct = len(set().union(*runs))
         never_again = distinct == sum(map(len, runs))
-        if len(runs) > 1 and (never_again or 2 * max(map(len, runs)) <= distinct):
+        # Runs may take turns over a few sets of layers, as virtual pipeline stages do.
+        take_turns = min(map(len, runs)) > 1 and 2 * len(set(map(frozenset, runs))) <= len(runs)
+        scattered = 2 * max(map(len, runs)) <= distinct and not take_turns
+        if len(runs) > 1 and (never_again or scattered):
             serial[shared].add(slot)
     return serial

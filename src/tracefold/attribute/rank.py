@@ -83,14 +83,21 @@ def split_units(trace: Trace) -> Iterator[Unit]:
             yield Unit(process, device, events.where(on_device), origins.where(on_device), ranges)
 
 
-def attribute(trace: Trace, unit: Unit, settings: Settings) -> Attributed:
+def attribute(trace: Trace, unit: Unit, communicates: Array, settings: Settings) -> Attributed:
+    """`communicates` tells, per kernel name of the trace, whether it is communication."""
     ranges, texts = unit.ranges, trace.range_texts
     plain = [plain_name(text) for text in texts]
     markers = read_markers(ranges, texts)
     events, origins = unit.events, unit.origins
     duration_ns = events.end_ns - events.start_ns
     work = Work(
-        origins.launch_ns, origins.launch_thread, events.stream, events.start_ns, duration_ns
+        origins.launch_ns,
+        origins.launch_thread,
+        events.stream,
+        events.start_ns,
+        duration_ns,
+        events.name,
+        communicates[events.name],
     )
     runs = find_runs(ranges, texts, plain, markers, work, settings)
     unit, run = _in_table_order(unit, runs, work)

@@ -17,6 +17,10 @@ from tracefold.settings import Settings
 
 WHOLE_TRACE = "whole trace"
 
+# A last run with less than this share of any earlier run's events is no whole run. One earlier run
+# alone says less of what is usual.
+FRAGMENT, FRAGMENT_OF_ONE = 0.5, 0.1
+
 
 @dataclass(frozen=True)
 class Problem:
@@ -51,9 +55,8 @@ def find_runs(
     settings: Settings,
 ) -> Runs:
     """`texts` and `names` are the raw and the plain form of each range text."""
-    eligible = (ranges.role == Role.RANGE) & ~_where(
-        ranges, [t.startswith(HIDDEN_PREFIXES) for t in texts]
-    )
+    is_hidden = _where(ranges, [text.startswith(HIDDEN_PREFIXES) for text in texts])
+    eligible = (ranges.role == Role.RANGE) & ~is_hidden
     marked = eligible & _where(ranges, [bool(RUN.match(text)) for text in texts])
     if settings.step is not None:
         found_by, pattern = "step setting", re.compile(settings.step)
@@ -66,37 +69,45 @@ def find_runs(
         is_run[find_steps(ranges, eligible & ~is_operator, names, work)] = True
 
     chosen = runs_among(ranges, np.flatnonzero(is_run), work)
+    is_run_range = marked.copy()
+    is_run_range[chosen] = True
     of_event = run_of(ranges[chosen], work)
     if found_by != "markers":  # as the empty step with which the PyTorch profiler ends
         chosen = chosen[distinct_values(of_event[of_event != NONE])]
         of_event = run_of(ranges[chosen], work)
-    if not len(chosen):
+    if not len(chosen) or (work.thread == NONE).all():
         if settings.step is not None:
             raise InputError(
                 f"no range that holds GPU work matches the step pattern {settings.step!r}. "
-                f"Frequent ranges: {frequent_names(ranges[eligible], names)}."
+                f"Frequent ranges: {_frequent_names(ranges[eligible], names)}."
             )
         return _one_run(ranges, work, settings)
 
     runs = ranges[chosen]
     run_names = [names[text] for text in runs.text.tolist()]
-    events = np.bincount(of_event[of_event != NONE], minlength=len(runs))
-    problems = [
-        _with_warmup(problem, markers if found_by == "markers" else None, runs, events, settings)
-        for problem in _problems(
-            runs,
-            [texts[t] for t in runs.text.tolist()] if found_by == "markers" else run_names,
-            markers,
-            found_by == "markers",
-        )
+    # Markers title a problem with their whole text, numbers and all.
+    protocol = markers if found_by == "markers" else None
+    titles = [
+        texts[text] if protocol else without_numbers(names[text]) for text in runs.text.tolist()
     ]
+    warmup = protocol.warmup_times if protocol else 0
+    problems = []
+    for problem in _problems(runs, titles, markers):
+        problem = replace(
+            problem,
+            announced=protocol.announced_runs if protocol else None,
+            warmup=warmup if settings.warmup_times is None else settings.warmup_times,
+        )
+        if problem.runs[-1] == len(runs) - 1 and _ends_unfinished(
+            problem, ranges, runs, of_event, work
+        ):
+            problem = replace(problem, unfinished=True)
+        problems.append(problem)
     _refuse_all_warmup(problems)
-    hidden = marked.copy()
-    hidden[chosen] = True
-    return Runs(found_by, run_names, runs.thread, problems, of_event, hidden)
+    return Runs(found_by, run_names, runs.thread, problems, of_event, is_run_range)
 
 
-def frequent_names(ranges: Ranges, names: list[str]) -> str:
+def _frequent_names(ranges: Ranges, names: list[str]) -> str:
     counts = Counter(names[text] for text in ranges.text.tolist())
     return ", ".join(repr(name) for name, _ in counts.most_common(8)) or "none"
 
@@ -120,9 +131,8 @@ def _one_run(ranges: Ranges, work: Work, settings: Settings) -> Runs:
     )
 
 
-def _problems(runs: Ranges, names: list[str], markers: Markers, marked: bool) -> list[Problem]:
+def _problems(runs: Ranges, titles: list[str], markers: Markers) -> list[Problem]:
     spec = np.searchsorted(markers.problem_starts_ns, runs.start_ns, side="right") - 1
-    titles = names if marked else [without_numbers(name) for name in names]
     # A problem's marker gathers the runs that follow it. Without one, their title does.
     _, problem_of = encode(
         title if index == NONE else index
@@ -141,19 +151,33 @@ def _problems(runs: Ranges, names: list[str], markers: Markers, marked: bool) ->
     return problems
 
 
-def _with_warmup(
-    problem: Problem, markers: Markers | None, runs: Ranges, events: Array, settings: Settings
-) -> Problem:
-    announced = markers.announced_runs if markers else None
+def _ends_unfinished(
+    problem: Problem, ranges: Ranges, runs: Ranges, of_event: Array, work: Work
+) -> bool:
+    """Whether the trace's last run is only the start of one."""
     *earlier, last = problem.runs
-    interrupted = runs.end_ns[last] == STILL_OPEN or len(problem.runs) < (announced or 0)
-    by_default = markers.warmup_times if markers else 0
-    return replace(
-        problem,
-        announced=announced,
-        warmup=by_default if settings.warmup_times is None else settings.warmup_times,
-        unfinished=bool(interrupted and earlier and events[last] < events[earlier].min()),
+    counts = np.bincount(of_event[of_event != NONE], minlength=len(runs))
+    if not earlier or counts[last] >= counts[earlier].min():
+        return False
+    is_fragment = (
+        counts[last] < (FRAGMENT if earlier[1:] else FRAGMENT_OF_ONE) * counts[earlier].min()
     )
+    if (
+        is_fragment
+        or runs.end_ns[last] == STILL_OPEN
+        or len(problem.runs) < (problem.announced or 0)
+    ):
+        return True
+
+    def launched(run: int) -> Array:
+        own = np.flatnonzero(of_event == run)
+        return work.name[own[np.lexsort((work.start_ns[own], work.launch_ns[own]))]]
+
+    # nsys closes the ranges that are open when a capture stops, so look at what the run holds.
+    ends_last = (
+        runs.end_ns[last] >= ranges.start_ns.max() and runs.end_ns[last] >= work.launch_ns.max()
+    )
+    return bool(ends_last and np.array_equal(launched(last), launched(earlier[-1])[: counts[last]]))
 
 
 def _refuse_all_warmup(problems: list[Problem]) -> None:

@@ -20,7 +20,7 @@ class Stacks:
 
     def any(self, chosen: Array) -> Array:
         """Per moment, whether a chosen range is open."""
-        return np.append(chosen, False)[self.ranges].any(axis=1)[self.of]
+        return self.innermost(chosen) != NONE
 
     def innermost(self, chosen: Array) -> Array:
         """Per moment, the innermost chosen range, or NONE."""
@@ -76,7 +76,7 @@ def _on_one_thread(ranges: Ranges, thread: Array, time_ns: Array) -> Stacks:
         )
 
     outermost_first = np.lexsort((-ranges.end_ns, ranges.start_ns))
-    counts = (last - first)[outermost_first]
+    counts: Array = (last - first)[outermost_first]
     member = np.repeat(outermost_first, counts)
     stack = np.arange(len(member)) + np.repeat(last[outermost_first] - np.cumsum(counts), counts)
     matrix = np.full((stacks, depth.max()), NONE, np.int32)

@@ -31,6 +31,8 @@ class Work:
     stream: Array
     start_ns: Array
     duration_ns: Array
+    name: Array
+    communicates: Array
 
 
 def outermost(ranges: Ranges, chosen: Array) -> Array:
@@ -73,39 +75,53 @@ def find_steps(ranges: Ranges, eligible: Array, names: list[str], work: Work) ->
     `names` has the plain name of each text. The result is empty if there is no such range.
     """
     templates, template_of = encode(map(template, names))
-    group = template_of[ranges.text]
-    total = work.duration_ns.sum()
+    group = np.where(eligible, template_of[ranges.text], NONE)
+    if PROFILER_STEP in templates:
+        return np.flatnonzero(group == templates.index(PROFILER_STEP))
+    # Waiting in collectives differs between ranks, which must all come to the same answer.
+    steps = _holding_most(ranges, group, work, np.where(work.communicates, 0, work.duration_ns))
+    if not len(steps) and work.communicates.any():
+        steps = _holding_most(ranges, group, work, work.duration_ns)
+    return steps
 
-    # An upper bound on each group's time, which rules out all but a few.
-    order = np.argsort(work.launch_ns, kind="stable")
-    times, before = work.launch_ns[order], np.append(0, np.cumsum(work.duration_ns[order]))
-    spanned = (
-        before[np.searchsorted(times, ranges.end_ns)]
-        - before[np.searchsorted(times, ranges.start_ns)]
-    )
-    at_most = sum_by(group[eligible], spanned[eligible], len(templates))
-    at_most[at_most > 0] += work.duration_ns[work.thread == NONE].sum()
 
+def _holding_most(ranges: Ranges, group: Array, work: Work, weight_ns: Array) -> Array:
     best, best_lengths = np.empty(0, np.int64), np.zeros(len(work.thread), np.int64)
-    for candidate in np.flatnonzero(2 * at_most > total):
-        steps = runs_among(ranges, np.flatnonzero(eligible & (group == candidate)), work)
+    total = weight_ns.sum()
+    for candidate in _spanning_most(ranges, group, work, weight_ns):
+        steps = runs_among(ranges, np.flatnonzero(group == candidate), work)
         runs = ranges[steps]
         run = run_of(runs, work)
         run = run[anchors(run, work)]
         held = run != NONE
-        own_ns = work.duration_ns[held & (runs.thread[run] == work.thread)].sum()
-        on_main = runs.thread[0] == main_thread(int(runs.thread[0]) >> THREAD_BITS)
-        repeats = len(np.unique(run[held])) > 1 or templates[candidate] == PROFILER_STEP
-        if not (repeats and 2 * work.duration_ns[held].sum() > total):
+        if len(distinct_values(run[held])) < 2 or 2 * weight_ns[held].sum() <= total:
             continue
-        if not on_main and own_ns < MIN_OWN_SHARE * total:
+        on_main = runs.thread[0] == main_thread(int(runs.thread[0]) >> THREAD_BITS)
+        if (
+            not on_main
+            and weight_ns[held & (runs.thread[run] == work.thread)].sum() < MIN_OWN_SHARE * total
+        ):
             continue
         # Two ranges that each hold most of the time share some launches: there, which is longer?
-        lengths = np.where(held, (runs.end_ns - runs.start_ns)[run], 0)
+        # One whose instances overlap, as a server's requests do, yields to any other.
+        overlaps = np.mean(runs.start_ns[1:] < runs.end_ns[:-1]) > 0.5
+        lengths = np.where(held, 1 if overlaps else (runs.end_ns - runs.start_ns)[run], 0)
         shared = held & (best_lengths > 0)
-        if not len(best) or (np.sign(lengths - best_lengths) * work.duration_ns)[shared].sum() > 0:
+        if not len(best) or (np.sign(lengths - best_lengths) * weight_ns)[shared].sum() > 0:
             best, best_lengths = steps, lengths
     return best
+
+
+def _spanning_most(ranges: Ranges, group: Array, work: Work, weight_ns: Array) -> Array:
+    """The few groups of ranges that an upper bound on their time does not rule out."""
+    order = np.argsort(work.launch_ns, kind="stable")
+    times, before = work.launch_ns[order], np.append(0, np.cumsum(weight_ns[order]))
+    first, last = (
+        np.searchsorted(times, side[group != NONE]) for side in (ranges.start_ns, ranges.end_ns)
+    )
+    at_most = sum_by(group[group != NONE], before[last] - before[first], group.max(initial=0) + 1)
+    at_most[at_most > 0] += weight_ns[work.thread == NONE].sum()
+    return np.flatnonzero(2 * at_most > weight_ns.sum())
 
 
 def anchors(run: Array, work: Work) -> Array:

@@ -136,11 +136,10 @@ def _describe(
     if len(communicators) != 1:
         return Call(operation, not is_pairwise)
     communicator = communicators.pop()
-    parts = [payload[MESSAGE_BYTES] for _, payload in asked]
-    return Call(
-        operation,
-        not is_pairwise,
-        None if communicator is None else str(communicator),
-        sizes.get(communicator),
-        None if None in parts else sum(parts),
-    )
+    # Sends and receives go both ways at once, so the size is that of the fuller direction.
+    parts = [("recv" in text.lower(), payload[MESSAGE_BYTES]) for text, payload in asked]
+    size_bytes = None
+    if all(size is not None for _, size in parts):
+        size_bytes = max(sum(size for way, size in parts if way == each) for each in (False, True))
+    name = None if communicator is None else str(communicator)
+    return Call(operation, not is_pairwise, name, sizes.get(communicator), size_bytes)

@@ -6,14 +6,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from tracefold.attribute.borrow import needs_labels
+from tracefold.attribute.markers import IGNORE
+from tracefold.attribute.names import without_numbers
 from tracefold.attribute.rank import Attributed, How
-from tracefold.columns import NONE, Array
+from tracefold.columns import NONE, Array, encode
 from tracefold.fold.summary import Note, ProblemInfo
 from tracefold.read.events import WHOLE_GRAPH
 from tracefold.settings import Settings
 
 SLOW_FIRST_RUN = 1.5
 NOTABLE_SHARE = 0.05
+OVERLAP = 0.1  # of Total
 
 
 @dataclass(frozen=True)
@@ -135,14 +138,43 @@ def missing_launches(evidence: Evidence) -> Iterator[Note]:
 
 
 def outside_runs(evidence: Evidence) -> Iterator[Note]:
-    share = evidence.share(evidence.rank.places.run == NONE)
-    if share > NOTABLE_SHARE:
-        yield Note(
-            "outside_runs",
-            "info" if share < 0.5 else "warning",
-            f"{share:.0%} of the GPU time was launched outside every run, or is marked to be "
-            "ignored, and is not in the table.",
-        )
+    rank = evidence.rank
+    texts, ranges = rank.trace.range_texts, rank.unit.ranges
+    ignored = rank.stacks.any(np.array([text == IGNORE for text in texts], bool)[ranges.text])
+    outside = (rank.places.run == NONE) & ~ignored
+    if (share := evidence.share(outside, ~ignored)) <= NOTABLE_SHARE:
+        return
+    outermost, name = encode(without_numbers(path[0]) if path else "" for path in rank.paths)
+    of_event = name[rank.places.path]
+    duration_ns = rank.unit.events.end_ns - rank.unit.events.start_ns
+    largest = int(np.bincount(of_event[outside], duration_ns[outside]).argmax())
+    held = evidence.share(outside & (of_event == largest), ~ignored)
+    text = f"{share:.0%} of the GPU time was launched outside every run, and is not in the table."
+    # With markers, the program has said what it wants measured.
+    is_a_choice = rank.runs.found_by != "markers"
+    if is_a_choice and outermost[largest] and held > NOTABLE_SHARE:
+        text += f" {held:.0%} is under {outermost[largest]!r}: --step can match it too."
+    yield Note(
+        "outside_runs", "warning" if share > (0.25 if is_a_choice else 0.5) else "info", text
+    )
+
+
+def overlapping_runs(evidence: Evidence) -> Iterator[Note]:
+    for index, problem in enumerate(evidence.problems):
+        runs = evidence.runs[(evidence.runs["problem"] == index) & (evidence.runs["total_us"] > 0)]
+        starts_us = np.sort(runs["start_ns"] / 1000)
+        ends_us = np.sort(runs["start_ns"] / 1000 + runs["total_us"])
+        if (
+            len(runs) > 1
+            and np.median(ends_us[:-1] - starts_us[1:]) > OVERLAP * runs["total_us"].mean()
+        ):
+            yield Note(
+                "overlapping_runs",
+                "warning",
+                f"The runs of {problem.title} overlap on the GPU: one ends every "
+                f"{np.diff(ends_us).mean():,.1f} µs, but each spans {runs['total_us'].mean():,.1f} "
+                "µs. So Total is more than the step time, and Space holds other runs' work.",
+            )
 
 
 def no_steps(evidence: Evidence) -> Iterator[Note]:
@@ -170,5 +202,6 @@ NOTES: tuple[Callable[[Evidence], Iterator[Note]], ...] = (
     unlabelled_graphs,
     missing_launches,
     outside_runs,
+    overlapping_runs,
     no_steps,
 )

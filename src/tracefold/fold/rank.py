@@ -12,7 +12,7 @@ from tracefold.columns import NONE, Array, encode, pick, slices_of, sum_by
 from tracefold.fold.calls import describe_calls
 from tracefold.fold.notes import NOTES, Evidence
 from tracefold.fold.rows import fold_rows
-from tracefold.fold.spans import measure_runs
+from tracefold.fold.spans import idle_us, measure_runs
 from tracefold.fold.summary import (
     CALLS,
     MAX_TIMELINE_EVENTS,
@@ -23,6 +23,7 @@ from tracefold.fold.summary import (
     ProblemInfo,
     RankInfo,
     Summary,
+    communicates,
 )
 from tracefold.fold.work.gather import gather_work
 from tracefold.read.events import Gpu, GpuEvents
@@ -60,15 +61,16 @@ def fold_rank(rank: Attributed, kernels: Sequence[KernelName], settings: Setting
     shapes, rows["shape"] = encode(rank.trace.launch_shapes(events.source_row[example].tolist()))
     rows["shared_depth"] = np.iinfo(np.int16).max if share_repeats else shared_depth[example]
 
-    communicates = np.array([kernel.family == "communication" for kernel in kernels])[events.name]
-    runs = measure_runs(run, events.start_ns, events.end_ns, communicates, len(problem_of_run))
+    is_call = communicates(kernels)[events.name]
+    runs = measure_runs(run, events.start_ns, events.end_ns, is_call, len(problem_of_run))
+    runs["idle_us"] = idle_us(runs, rank.unit.events.start_ns, rank.unit.events.end_ns)
     runs["problem"] = problem_of_run
     runs["key"] = [key for problem in problems for key in _run_keys(problem, rank.runs.names)]
 
-    calls = np.zeros(communicates.sum(), CALLS)
-    distinct_calls, calls["call"] = describe_calls(rank, kernels, chosen[communicates])
-    calls["run"], calls["entry"] = run[communicates], entry[communicates]
-    calls["duration_ns"] = duration_ns[communicates]
+    calls = np.zeros(is_call.sum(), CALLS)
+    distinct_calls, calls["call"] = describe_calls(rank, kernels, chosen[is_call])
+    calls["run"], calls["entry"] = run[is_call], entry[is_call]
+    calls["duration_ns"] = duration_ns[is_call]
 
     infos = [
         _describe(p, runs, own) for p, own in zip(problems, slices_of(problem_of_run), strict=True)

@@ -3,6 +3,7 @@
 Summaries are a cache, keyed by the code that wrote them, so their format may change freely.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
@@ -38,6 +39,8 @@ RUNS = np.dtype(
         ("overlap_us", "f8"),
         ("space_us", "f8"),
         ("total_us", "f8"),
+        ("start_ns", "i8"),
+        ("idle_us", "f8"),  # the part of Space that no other run's or untabulated work fills
         ("communication_us", "f8"),
         ("exposed_us", "f8"),  # time with nothing but communication on the GPU
         ("hidden_us", "f8"),  # time with both
@@ -76,6 +79,10 @@ class KernelName(msgspec.Struct, array_like=True, frozen=True):
     known: bool
 
 
+def communicates(kernels: Sequence[KernelName]) -> Array:
+    return np.array([kernel.family == "communication" for kernel in kernels], bool)
+
+
 class Call(msgspec.Struct, array_like=True, frozen=True):
     """What a communication kernel was asked to do."""
 
@@ -84,6 +91,11 @@ class Call(msgspec.Struct, array_like=True, frozen=True):
     communicator: str | None = None
     ranks: int | None = None
     bytes: int | None = None
+
+    @property
+    def signature(self) -> str:
+        """What is the same on all ranks of one collective. An all-to-all's size need not be."""
+        return self.operation if self.operation == "AllToAll" else f"{self.operation} {self.bytes}"
 
 
 class Names(msgspec.Struct):

@@ -3,6 +3,7 @@
 import gzip
 import json
 import math
+import re
 import zlib
 from pathlib import Path
 from typing import IO, Any
@@ -28,6 +29,8 @@ from tracefold.read.events import (
 )
 
 MAX_BYTES = 4 * 2**30
+# PyTorch writes control characters into names as they are, which JSON forbids.
+BLANKS = bytes.maketrans(bytes(range(32)), b" " * 32)
 UNREADABLE_GZIP = (gzip.BadGzipFile, EOFError, zlib.error)
 
 # Categories in lower case; the second of each pair is its spelling before PyTorch 1.12.
@@ -114,7 +117,7 @@ def _text(path: Path) -> str:
     content = bytearray()
     with open_json(path) as file:
         while block := file.read(2**24):
-            content += block
+            content += block.translate(BLANKS)
             if max(len(content), path.stat().st_size) > MAX_BYTES:
                 raise InputError(
                     f"{path}: past the limit of {MAX_BYTES >> 30} GiB of JSON. Capture fewer "
@@ -129,8 +132,10 @@ def _read(path: Path, file: _File) -> Trace:
     origin_us = math.floor(min((event.ts for event in spans), default=0))
     threads: dict[tuple[int | str, int | str], int] = {}
     streams: dict[int | str, int] = {}
-    events, launches, ranges = [], [], []
-    names, shapes, texts, payloads = [], [], [], []
+    events: list[tuple[int, ...]] = []
+    texts: list[str] = []
+    payloads: list[str] = []
+    launches, ranges, names, shapes = [], [], [], []
     collectives = {}
 
     def thread_of(event: _Event) -> int:
@@ -202,13 +207,14 @@ def _gpus(listed: list[_Device], events: GpuEvents) -> dict[tuple[int, int], Gpu
 
 
 def _nccl_payload(call: _Arguments) -> str:
-    """NCCL gives a gather's or scatter's size per rank, which is the smaller of its buffers."""
+    """NCCL gives sizes per rank: the smaller buffer, or for an all-to-all one peer's part of it."""
     counts = [count for count in (call.elements_in, call.elements_out) if count]
     width = ELEMENT_BYTES.get(call.dtype)
+    parts = call.group_size if re.search("all_?to_?all", call.collective) else 1
     return json.dumps(
         {
             COMMUNICATOR: f"{call.group} {call.group_ranks}".strip() or None,
-            MESSAGE_BYTES: min(counts) * width if counts and width else None,
+            MESSAGE_BYTES: min(counts) * width // parts if counts and width and parts else None,
             COMMUNICATOR_SIZE: call.group_size,
         }
     )

@@ -33,11 +33,12 @@ from tracefold.read.events import (
 KERNELS = "CUPTI_ACTIVITY_KIND_KERNEL"
 CALLS = "CUPTI_ACTIVITY_KIND_RUNTIME"
 NVTX = "NVTX_EVENTS"
+WHOLE_GRAPHS = "CUPTI_ACTIVITY_KIND_GRAPH_TRACE"
 # Tables whose events have no name of their own take a string id that nsys never gives.
 UNNAMED = {
     "CUPTI_ACTIVITY_KIND_MEMCPY": (-2, MEMCPY),
     "CUPTI_ACTIVITY_KIND_MEMSET": (-3, MEMSET),
-    "CUPTI_ACTIVITY_KIND_GRAPH_TRACE": (-4, WHOLE_GRAPH),
+    WHOLE_GRAPHS: (-4, WHOLE_GRAPH),
 }
 # Older exports keep graph nodes in the second.
 NODE_TABLES = ("CUDA_GRAPH_NODE_EVENTS", "CUDA_GRAPH_EVENTS")
@@ -118,10 +119,16 @@ def _events_query(database: sqlite3.Connection, table: str) -> str:
         if table == KERNELS
         else (str(UNNAMED[table][0]), "0")
     )
+    # A graph traced as a whole is its own only node, with an id that no recorded node has.
+    node = (
+        f"{optional('graphId', 0)} << 32 | 0xFFFFFFFF"
+        if table == WHOLE_GRAPHS
+        else optional("graphNodeId", 0)
+    )
     return (
         f"SELECT start, end, {optional('globalPid', 0)} >> {THREAD_BITS}, "
         f"{optional('deviceId', 0)}, {optional('streamId', 0)}, {optional('correlationId', 0)}, "
-        f"{optional('graphNodeId', 0)}, {name}, {row} FROM {table}"
+        f"{node}, {name}, {row} FROM {table}"
     )
 
 

@@ -47,3 +47,9 @@ def read_manifest(folder: Path) -> Manifest:
             f"{path}: not the manifest of tracefold's results ({error}). Move it away, or use "
             "another folder."
         ) from error
+
+
+def mark_incomplete(folder: Path) -> None:
+    """Keep a folder's earlier results, if it has any, from being taken for current."""
+    if (folder / MANIFEST).exists():
+        write_manifest(folder, msgspec.structs.replace(read_manifest(folder), complete=False))

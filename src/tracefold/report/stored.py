@@ -92,8 +92,8 @@ def open_results(folder: Path) -> StoredResults:
     """Refuses results that are incomplete, or from a newer format."""
     if (folder / MANIFEST).is_file() and not read_manifest(folder).complete:
         raise InputError(
-            f"{folder}: these results are incomplete: tracefold is still writing them, or was "
-            "stopped. Wait for it, or report the traces again."
+            f"{folder}: these results are incomplete: tracefold is still writing them, was "
+            "stopped, or failed on every trace. Wait for it, or report the traces again."
         )
     if missing := [name for name in ESSENTIAL if not (folder / name).is_file()]:
         raise InputError(
