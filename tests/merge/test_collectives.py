@@ -140,3 +140,23 @@ def test_sizes_in_a_pytorch_trace(report):
 )
 def test_bandwidths_on_eight_ranks(operation, expected):
     assert bandwidths_gbps(operation, 10**9, 8, 1e6) == expected
+
+
+def test_collectives_of_different_sizes_are_not_the_same_one(report, tmp_path):
+    def step(trace, rank, run):
+        trace.collective((100, 900)[(run + rank) % 2], 7, size=(1, 9)[(run + rank) % 2] << 20)
+
+    assert report(save_world(tmp_path, 2, step)).table("ranks").wait_us.isna().all()
+
+
+@pytest.mark.parametrize(("calls", "gbps"), [(["ncclSend", "ncclRecv"], 1), (["ncclAlltoAll"], 4)])
+def test_bandwidth_of_sends_and_of_an_all_to_all(calls, gbps, report, tmp_path):
+    def step(trace, rank, run):
+        for call in calls:
+            payload = {"NCCL communicator ID": 7, "Message size [bytes]": 10_000}
+            with trace.range(call, domain=1, payload=payload):
+                pass
+        trace.collective(10, operation="SendRecv")
+
+    table = report(save_world(tmp_path, 4, step)).table("collectives")
+    assert table.algorithm_gbps.tolist() == [gbps]

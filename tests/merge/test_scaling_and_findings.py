@@ -33,7 +33,7 @@ def test_strong_scaling_and_the_layers_that_stop_it(sweep, report):
     assert layers.lost_us.to_dict() == {"mlp": 0, "norm": 75, "sync": 50}
     assert table.query("level == 'kernel' and path == 'sync'").time_us.isna().tolist() == [1, 0, 0]
     assert "efficiency of 64%" in outcome.said("scaling")
-    assert "norm (75.0 µs); sync (50.0 µs)" in outcome.said("scaling")
+    assert "norm (75.0 µs); exposed communication, led by sync (50.0 µs)" in outcome.said("scaling")
 
 
 def test_weak_scaling(sweep, report):
@@ -80,3 +80,28 @@ def test_rank_lists():
     assert rank_list([3]) == "rank 3"
     assert rank_list([0, 1, 3, range(4, 128)]) == "ranks 0, 1, 3–127"
     assert rank_list(range(0, 10, 2), most=2) == "ranks 0, 2 and 3 more"
+
+
+def test_scaling_blames_gaps_and_not_hidden_communication(report, tmp_path):
+    for size in (1, 4):
+
+        def step(made, rank, run, size=size):
+            made.free_ns = {(0, 7): run * 10**7, (0, 8): run * 10**7}
+            made.kernel("gemm", 2000 / size)
+            made.kernel("gemm", 2000 / size, gap_us=300 * (size > 1))
+            if size > 1:
+                made.collective(450, 7, stream=8)
+
+        save_world(tmp_path, size, step)
+    said = report(tmp_path).said("scaling")
+    assert said.endswith("It loses 300.0 µs per run, above all in gaps between kernels (300.0 µs).")
+
+
+def test_a_cpu_that_runs_ahead_is_not_launch_bound(report, tmp_path):
+    def step(made, rank, run):
+        made.kernel("prefetch", 10, stream=8)
+        made.kernel("gemm", 10_000)
+
+    outcome = report(save_world(tmp_path, 1, step))
+    assert not outcome.findings("launch_bound")
+    assert "one ends every 10,000.0 µs" in outcome.said("overlapping_runs")

@@ -1,11 +1,12 @@
 import random
+import re
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support.reports import traces
-from support.synthetic import save_world
+from support.synthetic import SyntheticTrace, save_world
 
 from tracefold.merge.stragglers import median_of_others
 
@@ -104,3 +105,78 @@ def test_pipeline_stages_are_compared_within_their_group(slow, report, tmp_path)
 def test_median_of_others(values):
     expected = [np.median(np.delete(values, index)) for index in range(len(values))]
     assert median_of_others(np.array(values)).tolist() == expected
+
+
+def slowed(slow, factor):
+    rng = random.Random(0)
+
+    def step(trace, rank, run):
+        trace.kernel("gemm", rng.gauss(1000, 3) * (factor if rank in slow else 1))
+        trace.collective(100 + 1000 * (factor - 1) * (rank not in slow), 7)
+
+    return step
+
+
+def test_one_slow_node_of_two(report, tmp_path):
+    outcome = report(save_world(tmp_path, 16, slowed(range(8, 16), 1.5)))
+    assert stragglers(outcome) == list(range(8, 16))
+    assert re.search(r"gemm \(\+(49|50|51)\d\.\d µs\)", outcome.said("straggler"))
+
+
+def test_with_two_steps_the_ranks_scatter_stands_for_the_noise(report, tmp_path):
+    assert stragglers(report(save_world(tmp_path, 16, slowed([5], 1.2), runs=2))) == [5]
+
+
+def test_many_extra_kernels_between_the_same_collectives_make_no_group(report, tmp_path):
+    def step(trace, rank, run):
+        for _ in range(20 if rank == 2 else 10):
+            trace.kernel("gemm", 100)
+        trace.collective(50 + 1000 * (rank != 2), 7)
+
+    assert stragglers(report(save_world(tmp_path, 4, step))) == [2]
+
+
+def test_ranks_with_their_own_experts_are_peers(report, tmp_path):
+    def step(trace, rank, run):
+        for _ in range(4):
+            trace.kernel("flash_fwd_kernel", 100)
+            for expert in (2 * rank, 2 * rank + 1):
+                with trace.range(f"expert {expert}"):
+                    trace.kernel("gemm", 150 if rank == 2 else 100)
+            trace.collective(50 + 100 * (rank != 2), 7)
+
+    outcome = report(save_world(tmp_path, 4, step))
+    assert [(f["rank"], f["path"]) for f in outcome.findings("straggler")] == [(2, ["expert"])]
+
+
+def test_a_last_stage_with_the_head_and_no_ranges_is_no_straggler(report, tmp_path):
+    def step(trace, rank, run):
+        if rank >= 2:
+            trace.collective(300, operation="SendRecv")
+        for _ in range(40):
+            trace.kernel("gemm", 100)
+        if rank >= 2:
+            trace.kernel("head", 1500)
+        else:
+            trace.collective(300, operation="SendRecv")
+
+    outcome = report(save_world(tmp_path, 4, step))
+    assert outcome.table("ranks").group.tolist() == [0, 0, 1, 1]
+    assert stragglers(outcome) == []
+
+
+def test_a_longer_capture_is_not_a_slower_rank(report, tmp_path):
+    for rank in range(4):
+        trace = SyntheticTrace()
+        for _ in range(14 if rank == 0 else 10):
+            trace.kernel("gemm", 1000)
+        trace.save(tmp_path / f"rank{rank}.sqlite")
+    assert stragglers(report(tmp_path)) == []
+
+
+def test_without_ids_a_faster_replica_is_not_late(report, tmp_path):
+    def step(trace, rank, run):
+        trace.kernel("gemm", 1000)
+        trace.collective(100 + run + 300 * (rank >= 2))
+
+    assert stragglers(report(save_world(tmp_path, 4, step))) == []

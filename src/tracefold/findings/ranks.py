@@ -3,10 +3,9 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-import numpy as np
-
 from tracefold.findings.finding import Finding, duration, path_text, rank_list
 from tracefold.merge.experiment import Merged
+from tracefold.merge.scaling import Scaling
 from tracefold.merge.stragglers import Straggler
 from tracefold.merge.world import Problem, World
 
@@ -114,24 +113,34 @@ def scaling_limit(merged: Merged) -> Iterator[Finding]:
         return
     table = min(honest, key=lambda table: table.efficiency(table.total_us)[-1])
     efficiency = table.efficiency(table.total_us)[-1]
-    lost_us, total_lost_us = table.lost_us(table.layer_us)[:, -1], table.lost_us(table.total_us)[-1]
-    worst = [
-        i for i in np.argsort(-lost_us, kind="stable")[:3] if lost_us[i] > 0.1 * total_lost_us > 0
-    ]
-    layers = "; ".join(
-        f"{path_text(table.layers[i]) or 'no range'} ({duration(lost_us[i])})" for i in worst
-    )
+    lost_us = table.lost_us(table.total_us)[-1]
+    losses = [loss for loss in _losses(table)[:3] if loss[0] > 0.1 * lost_us > 0]
+    causes = "; ".join(f"{what} ({duration(time_us)})" for time_us, what, _ in losses)
+    lowest = ", the lowest of the problems" if len(honest) > 1 else ""
     yield Finding(
         "scaling",
         "warning" if efficiency < POOR_EFFICIENCY else "info",
         f"From world size {table.world_sizes[0]} to {table.world_sizes[-1]}, {table.problem} has a "
-        f"speed-up of {table.speedup(table.total_us)[-1]:.2f}, a {table.kind} scaling efficiency "
-        "of "
-        f"{efficiency:.0%}{', the lowest of the problems' if len(honest) > 1 else ''}."
-        + (
-            f" Of the {duration(total_lost_us)} lost per run, most is in {layers}." if worst else ""
-        ),
+        f"speed-up of {table.speedup(table.total_us)[-1]:.2f}, a {table.kind} scaling "
+        f"efficiency of {efficiency:.0%}{lowest}."
+        + (f" It loses {duration(lost_us)} per run, above all in {causes}." if losses else ""),
         int(table.world_sizes[-1]),
         problem=table.problem,
-        path=table.layers[worst[0]] if worst else None,
+        path=next((path for _, _, path in losses if path), None),
     )
+
+
+def _losses(table: Scaling) -> list[tuple[float, str, tuple[str, ...]]]:
+    """At the largest world size, largest first. Communication costs only where it is exposed."""
+    computing: dict[tuple[str, ...], float] = defaultdict(float)
+    talking: dict[tuple[str, ...], float] = defaultdict(float)
+    for row, lost_us in zip(table.rows, table.lost_us(table.row_us)[:, -1].tolist(), strict=True):
+        (talking if row.family == "communication" else computing)[row.path] += lost_us
+    where = max(talking, key=talking.__getitem__, default=())
+    exposed = "exposed communication" + (f", led by {path_text(where)}" if where else "")
+    losses = [
+        (table.lost_us(table.space_us)[-1], "gaps between kernels", ()),
+        (table.lost_us(table.exposed_us)[-1], exposed, where),
+        *((lost_us, path_text(path) or "no range", path) for path, lost_us in computing.items()),
+    ]
+    return sorted(losses, key=lambda loss: -loss[0])

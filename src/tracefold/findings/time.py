@@ -45,32 +45,26 @@ def where_time_goes(merged: Merged) -> Iterator[Finding]:
 
 
 def launch_bound(merged: Merged) -> Iterator[Finding]:
-    # Under `module`, the gaps hold the rest of the model.
-    for world in merged.worlds if merged.context.settings.module is None else ():
-        idle = [problem for problem in world.problems if _share(problem, "space_us") > LARGE_SPACE]
-        if idle:
-            problem = max(idle, key=lambda problem: _share(problem, "space_us"))
-            has_runs = next(iter(world.infos.values())).runs_found_by != "none"
-            yield Finding(
-                "launch_bound",
-                "warning" if has_runs else "info",
-                f"{_name(merged, world, problem)} leaves the GPU idle for "
-                f"{duration(_median(problem, 'space_us'))}, {_share(problem, 'space_us'):.0%} of "
-                + (
-                    "each run: it is launch-bound, or waits on the CPU. CUDA graphs, fused kernels "
-                    "or fewer synchronisations would help."
-                    if has_runs
-                    else "its span, which may include set-up."
-                )
-                + (
-                    f" {len(idle)} of {len(world.problems)} problems idle for over "
-                    f"{LARGE_SPACE:.0%}."
-                    if idle[1:]
-                    else ""
-                ),
-                world.world_size,
-                problem=problem.title,
+    for world in merged.worlds:
+        idle = [problem for problem in world.problems if _share(problem, "idle_us") > LARGE_SPACE]
+        if not idle:
+            continue
+        problem = max(idle, key=lambda problem: _share(problem, "idle_us"))
+        text = (
+            f"{_name(merged, world, problem)} leaves the GPU idle for "
+            f"{duration(_median(problem, 'idle_us'))}, {_share(problem, 'idle_us'):.0%} of "
+        )
+        if next(iter(world.infos.values())).runs_found_by == "none":
+            severity, text = "info", text + "its span, which may include set-up."
+        else:
+            severity = "warning"
+            text += (
+                "each run: it is launch-bound, or waits on the CPU. CUDA graphs, fused kernels or "
+                "fewer synchronisations would help."
             )
+        if idle[1:]:
+            text += f" {len(idle)} of {len(world.problems)} problems idle over {LARGE_SPACE:.0%}."
+        yield Finding("launch_bound", severity, text, world.world_size, problem=problem.title)
 
 
 def exposed_communication(merged: Merged) -> Iterator[Finding]:

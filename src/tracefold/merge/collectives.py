@@ -19,7 +19,7 @@ POINT_TO_POINT = "point to point"
 NO_PEER = "no other rank of its communicator was traced"
 DISAGREES = "the ranks' sequences of collectives differ"
 
-# (communicator, run, operations): the collectives that ranks with this key took part in together.
+# (communicator, run, signatures): the collectives that ranks with this key took part in together.
 Meeting = tuple[str | None, int, tuple[str, ...]]
 
 
@@ -41,6 +41,7 @@ class RankSplit:
     unmatched_us: Array
     lead_us: Array  # how much longer the other ranks spent in the same collectives
     awaited_at: RowKey | None  # where most of that lead is
+    has_ids: bool  # else its communicator is inferred, and may lump independent ones together
 
 
 @dataclass
@@ -59,7 +60,6 @@ class Matcher:
 
     def meet(self, summary: Summary, problem: int) -> None:
         calls = _calls_of(summary, problem)
-        communicators = set()
         for meeting, chosen in self._meetings(summary, problem, calls):
             durations = calls["duration_ns"][chosen]
             self.attended[meeting] += 1
@@ -67,8 +67,8 @@ class Matcher:
                 self.shortest_ns.get(meeting, durations), durations
             )
             self.summed_ns[meeting] = self.summed_ns.get(meeting, 0) + durations
-            communicators.add(meeting[0])
-        self.members.update(communicators)
+        described = [summary.names.calls[call] for call in set(calls["call"].tolist())]
+        self.members.update({c.communicator for c in described if c.collective or c.communicator})
 
     def split(self, summary: Summary, problem: int) -> RankSplit:
         calls = _calls_of(summary, problem)
@@ -116,6 +116,7 @@ class Matcher:
             unmatched_us=per_run_us(unmatched_ns),
             lead_us=per_run_us(lead_ns),
             awaited_at=keys[np.bincount(case, lead_ns).argmax()] if keys else None,
+            has_ids=all(c.communicator for c in summary.names.calls if c.collective),
         )
 
     def _meetings(
@@ -124,7 +125,7 @@ class Matcher:
         """Each meeting that the rank attends, with the indices of its calls in launch order."""
         described = summary.names.calls
         communicators, communicator = encode(call.communicator for call in described)
-        operations = np.array([call.operation for call in described], object)
+        operations = np.array([call.signature for call in described], object)
         chosen = np.flatnonzero(
             np.array([call.collective for call in described], bool)[calls["call"]]
         )
@@ -163,7 +164,12 @@ def list_collectives(matcher: Matcher, all_ranks_traced: bool) -> list[Collectiv
     collectives = []
     for (row, call, unmatched), tally in matcher.tallies.items():
         ranks = call.ranks
-        if ranks is None and all_ranks_traced and call.collective and call.communicator:
+        if (
+            ranks is None
+            and all_ranks_traced
+            and call.operation != "SendRecv"
+            and call.communicator
+        ):
             ranks = matcher.members[call.communicator]
         duration_us = tally.duration_ns / tally.launches / 1000
         transfer_us = None if unmatched else tally.transfer_ns / tally.launches / 1000
@@ -188,7 +194,7 @@ def bandwidths_gbps(
     operation: str, size_bytes: int | None, ranks: int | None, time_us: float
 ) -> tuple[float | None, float | None]:
     """Algorithm and bus bandwidth, as nccl-tests defines them."""
-    size_is_per_rank = operation in ("AllGather", "ReduceScatter")
+    size_is_per_rank = operation in ("AllGather", "ReduceScatter", "AllToAll")
     if size_bytes is None or not time_us or (size_is_per_rank and not ranks):
         return None, None
     algorithm = size_bytes * (ranks if ranks and size_is_per_rank else 1) / time_us / 1000

@@ -21,8 +21,10 @@ class Scaling:
     world_sizes: Array
     shared_gpu: Array  # where ranks shared a GPU, so that the times say nothing of scaling
     total_us: Array  # of the slowest rank
+    space_us: Array  # of the median rank, as all that follow
+    exposed_us: Array
     rows: list[RowKey]
-    row_us: Array  # of the median rank
+    row_us: Array
     layers: list[tuple[str, ...]]
     layer_us: Array  # the rows directly under each path, repeats together
 
@@ -32,7 +34,8 @@ class Scaling:
         return time_us[..., :1] * (share if self.kind == "strong" else np.ones_like(share))
 
     def efficiency(self, time_us: Array) -> Array:
-        return self.ideal_us(time_us) / np.where(time_us > 0, time_us, np.nan)
+        known_us = np.where(time_us > 0, time_us, np.nan)
+        return self.ideal_us(known_us) / known_us
 
     def speedup(self, time_us: Array) -> Array:
         """Under weak scaling, the gain in work done per second."""
@@ -85,6 +88,8 @@ def _side_by_side(name: str, kind: str, runs: list[tuple[World, Problem]]) -> Sc
         world_sizes=np.array([world.world_size for world, _ in runs]),
         shared_gpu=np.array([world.shares_a_gpu for world, _ in runs]),
         total_us=np.array([problem.times["total_us"].max() for _, problem in runs]),
+        space_us=np.array([np.median(problem.times["space_us"]) for _, problem in runs]),
+        exposed_us=np.array([np.median(problem.times["exposed_us"]) for _, problem in runs]),
         rows=rows,
         row_us=row_us,
         layers=list(by_path),

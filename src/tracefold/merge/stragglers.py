@@ -12,7 +12,7 @@ from tracefold.merge.groups import Group, RowKey
 
 # Healthy GPUs of one model differ by a few percent.
 MIN_EXCESS = 0.05
-# With too few runs to know the noise, only a gross excess counts.
+# With too few runs to know the noise, only a gross excess counts, or one far out of the scatter.
 MIN_RUNS, MIN_EXCESS_OF_FEW_RUNS = 3, 0.25
 # The chance that noise names any of a group's ranks.
 FALSE_ALARM = 0.001
@@ -41,19 +41,49 @@ def find_stragglers(
     if len(ranks) < 2:
         return []
     compute = [runs[rank]["kernels_us"] - runs[rank]["communication_us"] for rank in ranks]
+    # Where a trace is one run, a rank that was captured for longer is not slower.
+    captured_longer = group.most_calls > np.maximum(
+        1, (1 + MIN_EXCESS / 2) * median_of_others(group.most_calls)
+    )
+    # The lower median is a healthy rank's even where half are slow.
+    usual_rows_us = np.quantile(group.mean_us, 0.5, axis=0, method="lower")
     found = {
-        index: Straggler(ranks[index], "compute", excess_us, usual_us, _explain(group, index))
+        index: Straggler(
+            ranks[index], "compute", excess_us, usual_us, _explain(group, index, usual_rows_us)
+        )
         for index, excess_us, usual_us in _standing_out(compute, compute)
+        if not captured_longer[index]
     }
-    leads = [splits[rank].lead_us for rank in ranks]
-    for index, _, total_us in _standing_out(leads, [runs[rank]["total_us"] for rank in ranks]):
+    late = _late(ranks, runs, splits)
+    return [(late | found)[index] for index in sorted(late | found)]
+
+
+def _late(
+    ranks: list[int], runs: Mapping[int, Array], splits: Mapping[int, RankSplit]
+) -> dict[int, Straggler]:
+    leads, totals = (
+        [splits[rank].lead_us for rank in ranks],
+        [runs[rank]["total_us"] for rank in ranks],
+    )
+    late = {}
+    for index, _, total_us in _standing_out(leads, totals):
         split = splits[ranks[index]]
         lead_us = float(split.lead_us.mean())
-        is_awaited = lead_us > max(MIN_EXCESS * total_us, split.wait_us.mean() / MAX_OWN_WAIT)
-        if is_awaited and split.awaited_at and len(split.lead_us) >= MIN_RUNS:
-            rows = [(split.awaited_at, np.nan)]
-            found.setdefault(index, Straggler(ranks[index], "late", lead_us, total_us, rows))
-    return [found[index] for index in sorted(found)]
+        # Of few runs each must show it: ranks start a first run at any time.
+        shown_us = lead_us if len(split.lead_us) >= MIN_RUNS else split.lead_us.min()
+        is_awaited = shown_us > max(MIN_EXCESS * total_us, split.wait_us.mean() / MAX_OWN_WAIT)
+        if is_awaited and split.awaited_at and len(split.lead_us) > 1:
+            late[index] = Straggler(
+                ranks[index], "late", lead_us, total_us, [(split.awaited_at, np.nan)]
+            )
+    # Several ranks with shorter collectives and shorter runs may be a faster communicator.
+    apart = [
+        index
+        for index, each in late.items()
+        if not splits[each.rank].has_ids
+        and totals[index].mean() < each.baseline_us - each.excess_us / 2
+    ]
+    return {index: each for index, each in late.items() if not (apart[1:] and index in apart)}
 
 
 def median_of_others(values: Array) -> Array:
@@ -82,12 +112,15 @@ def _standing_out(
         error = np.sqrt(np.maximum(variance, usual) + usual)
         with np.errstate(divide="ignore", invalid="ignore"):
             chance = stdtr(np.maximum(2 * freedom, 1), -excess / error) * len(samples) * len(TRIMS)
-        beyond_noise = np.where(
-            few_runs, excess > MIN_EXCESS_OF_FEW_RUNS * scale, chance < FALSE_ALARM
-        )
+        is_gross = excess > MIN_EXCESS_OF_FEW_RUNS * scale
+        stands_out = np.ones(len(samples), bool)
         if len(samples) >= MANY_RANKS:
-            scatter = 1.4826 * np.median(np.abs(mean - np.median(mean)))  # a normal's sigma
-            beyond_noise &= excess > MIN_DEVIATIONS * scatter
+            # A normal's sigma, from all ranks, and from the faster ones in case half are slow.
+            scatter = 1.4826 * np.median(np.abs(mean - np.median(mean)))
+            scatter_of_fast = np.ptp(np.quantile(mean, [0.1, 0.4])) / 1.028
+            stands_out = excess > MIN_DEVIATIONS * min(scatter, 2 * scatter_of_fast)
+            is_gross |= excess > 2 * MIN_DEVIATIONS * scatter
+        beyond_noise = stands_out & np.where(few_runs, is_gross, chance < FALSE_ALARM)
         for index in np.flatnonzero(beyond_noise & (excess > MIN_EXCESS * scale)).tolist():
             yield index, float(excess[index]), float(scale[index])
 
@@ -100,9 +133,8 @@ def _trimmed_mean(sample: Array, trim: float) -> tuple[float, float, int]:
     return kept.mean(), squares / max(len(kept) * (len(kept) - 1), 1), len(kept) - 1
 
 
-def _explain(group: Group, index: int) -> list[tuple[RowKey, float]]:
+def _explain(group: Group, index: int, usual_us: Array) -> list[tuple[RowKey, float]]:
     """The three rows at most, repeats together, that hold most of the rank's excess."""
-    usual_us = group.mean_us[1 - index] if len(group.ranks) == 2 else group.median_us
     excess = group.mean_us[index] - usual_us
     by_row: dict[RowKey, float] = defaultdict(float)
     for row, time_us in zip(group.rows, excess.tolist(), strict=True):

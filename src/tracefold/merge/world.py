@@ -27,6 +27,7 @@ RANK_TIMES = np.dtype(
         ("kernels_us", "f8"),
         ("overlap_us", "f8"),
         ("space_us", "f8"),
+        ("idle_us", "f8"),
         ("total_us", "f8"),
         ("total_std_us", "f8"),  # NaN with a single run
         ("compute_us", "f8"),
@@ -104,7 +105,8 @@ def merge_world(ranks: Sequence[Rank]) -> World:
         distinct, key = _row_keys(summary, rows)
         sequence = np.array([keys.setdefault(k, len(keys)) for k in distinct], np.int64)[key]
         which = sequences.setdefault(sequence.tobytes(), len(sequences))
-        own.rows.append(RankRows(rank, which, rows["mean_us"].copy()))
+        most_calls = rows["calls"].max(initial=0) / summary.info.problems[index].runs_kept
+        own.rows.append(RankRows(rank, which, rows["mean_us"].copy(), most_calls))
         own.runs[rank] = summary.runs[summary.runs["problem"] == index]
         computes = np.array([k.family != "communication" for k in distinct], bool)[key]
         steady = np.flatnonzero(
@@ -179,7 +181,15 @@ def _rank_times(groups: list[Group], runs: dict[int, Array], splits: dict[int, R
     times["rank"] = list(runs)
     times["group"] = [group_of[rank] for rank in runs]
     times["runs"] = [len(own) for own in runs.values()]
-    for column in ("kernels_us", "overlap_us", "space_us", "total_us", "exposed_us", "hidden_us"):
+    for column in (
+        "kernels_us",
+        "overlap_us",
+        "space_us",
+        "idle_us",
+        "total_us",
+        "exposed_us",
+        "hidden_us",
+    ):
         times[column] = [own[column].mean() for own in runs.values()]
     for column in ("wait_us", "transfer_us", "unmatched_us"):
         times[column] = [getattr(splits[rank], column).mean() for rank in runs]

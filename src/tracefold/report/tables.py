@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from tracefold.attribute.rank import How
+from tracefold.columns import Array
 from tracefold.findings.finding import path_text
 from tracefold.merge.experiment import Merged
 
@@ -121,8 +122,10 @@ def scaling(merged: Merged) -> Rows:
     columns = ["world_size", "time_us", "speedup", "efficiency", "lost_us", "scaling", "shared_gpu"]
     yield ["problem", "level", "row", "path", "kernel", *columns]
     for table in merged.scaling:
-        levels = [
+        levels: list[tuple[str, Sequence[tuple[tuple[str, ...], str | None]], Array]] = [
             ("total", [((), None)], table.total_us[np.newaxis]),
+            ("space", [((), None)], table.space_us[np.newaxis]),
+            ("exposed", [((), None)], table.exposed_us[np.newaxis]),
             ("layer", [(path, None) for path in table.layers], table.layer_us),
             ("kernel", [(row.path, row.kernel) for row in table.rows], table.row_us),
         ]

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from tracefold.analyze.identity import Failure, canonical_place
+from tracefold.analyze.record import Record
 from tracefold.benchmark.plan import ceilings_files
 from tracefold.capture import store
 from tracefold.capture.plan import PlannedCapture, planned_captures
@@ -174,34 +175,33 @@ class AnalysisJobs:
         from tracefold.workflow.merge_and_report import merge_and_report  # slow to import
 
         for name in sorted(self.wanted):
-            planned, records, failures = self.experiments[name], [], {}
-            for key, shard in planned.shards.items():
-                ledger = current_ledger(
-                    planned.ledger("analyze", key), self._analyze_job(planned, key)
-                )
-                if shard.capture and not store.is_current(shard.capture):
-                    failures[
-                        f"world size {shard.capture.world_size}, whose capture failed. See "
-                        f"logs/capture/{shard.capture.name}.log."
-                    ] = None
-                elif ledger:
-                    records += ledger.records
-                else:
-                    failures[
-                        f"{len(shard.traces)} traces from {shard.traces[0]} on, whose job did not "
-                        f"finish. See logs/analyze/{name}/{key}.log."
-                    ] = None
+            planned = self.experiments[name]
+            records, failures = self._finished(planned)
             if records and failures:
                 try:
-                    merge_and_report(
-                        self._report_job(planned), records, list(map(Failure, failures)), 1
-                    )
-                    print(
-                        f"Report of what succeeded: {planned.results.absolute() / 'index.html'}",
-                        file=sys.stderr,
-                    )
+                    merge_and_report(self._report_job(planned), records, failures, 1)
                 except (InputError, OSError) as error:
                     explain(error)
+                else:
+                    page = planned.results.absolute() / "index.html"
+                    print(f"Report of what succeeded: {page}", file=sys.stderr)
+
+    def _finished(self, planned: Planned) -> tuple[list[Record], list[Failure]]:
+        records, lost = [], []
+        for name, shard in planned.shards.items():
+            ledger = current_ledger(
+                planned.ledger("analyze", name), self._analyze_job(planned, name)
+            )
+            if (capture := shard.capture) and not store.is_current(capture):
+                log = f"logs/capture/{capture.name}.log"
+                lost.append(f"world size {capture.world_size}, whose capture failed. See {log}.")
+            elif ledger:
+                records += ledger.records
+            else:
+                traces = f"{len(shard.traces)} traces from {shard.traces[0]} on"
+                log = f"logs/analyze/{planned.results.name}/{name}.log"
+                lost.append(f"{traces}, whose job did not finish. See {log}.")
+        return records, list(map(Failure, dict.fromkeys(lost)))
 
     def _analyze_job(self, planned: Planned, shard: str) -> str:
         traces = planned.shards[shard].traces
