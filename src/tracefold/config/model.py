@@ -58,7 +58,7 @@ class Config(Section):
     def _check_folder_names(self) -> Self:
         # Letter case does not tell folders apart on every file system.
         owners = {name.lower(): f"the experiment '{name}'" for name in self.experiments}
-        sections = {
+        sections: dict[str, dict[str, Any]] = {
             "benchmark": self.benchmarks,
             "roofline": self.rooflines,
             "comparison": self.comparisons,
