@@ -54,17 +54,17 @@ def compare_peers(arguments: argparse.Namespace, folder: Path) -> None:
             repeat(large, folder / "ten.sqlite", 10), report
         ),
     }
-    if arguments.nsys_ai:
-        breakdown = [arguments.nsys_ai.absolute(), "skill", "run", "nvtx_layer_breakdown"]
-        cases["`nsys-ai skill run nvtx_layer_breakdown`"] = on_a_copy(
-            large, lambda t: [*breakdown, t]
-        )
     if arguments.trace and arguments.trace.suffix == ".nsys-rep":
         original = Path(shutil.copy(arguments.trace, folder / "original.nsys-rep"))
         cases["`nsys export`"] = on_a_copy(
             original, lambda t: export_command(t, Path("out.sqlite"))
         )
         cases[f"{OURS} from the `.nsys-rep`"] = on_a_copy(original, report)
+        if arguments.nsys_ai:
+            # From a .sqlite it would first download an extension of DuckDB.
+            skill = [arguments.nsys_ai.absolute(), "skill", "run", "nvtx_layer_breakdown"]
+            name = "`nsys-ai skill run nvtx_layer_breakdown` from the `.nsys-rep`"
+            cases[name] = on_a_copy(original, lambda t: [*skill, t])
     cases[OURS]()  # compiles the modules
     costs = medians(cases, arguments.rounds)
     print_header("command", "seconds", "of `nsys stats`", "MB")
@@ -91,7 +91,7 @@ def compare_idle(arguments: argparse.Namespace, folder: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("trace", nargs="?", type=Path, help="default: a synthetic one")
-    parser.add_argument("--nsys-ai", type=Path, help="the nsys-ai program, to time it as well")
+    parser.add_argument("--nsys-ai", type=Path, help="the nsys-ai program, to time on a .nsys-rep")
     parser.add_argument("--rounds", type=int, default=5)
     arguments = parser.parse_args()
     for compare in (compare_peers, compare_idle):

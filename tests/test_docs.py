@@ -1,0 +1,90 @@
+"""The docs' commands run, their configs are valid, and their links and columns exist."""
+
+import re
+import shlex
+import shutil
+import textwrap
+
+import pytest
+import yaml
+from support.reports import traces
+from support.tools import ROOT
+
+from tracefold.cli.main import main
+from tracefold.config.model import Config, parse_config
+
+PAGES = {path.name: path for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
+
+
+def blocks(page, language):
+    found = re.findall(rf"(?ms)^ *```{language}\n(.*?)^ *```", PAGES[page].read_text())
+    return list(map(textwrap.dedent, found))
+
+
+def commands(page):
+    """Those that work on the bundled examples, and so need no GPU and no files of one's own."""
+    lines = "".join(blocks(page, "sh")).replace("\\\n", " ").splitlines()
+    return [line for line in lines if re.match(r"tracefold .*\b(examples|out)/", line)]
+
+
+def configs(page):
+    parsed = map(yaml.safe_load, blocks(page, "yaml"))
+    return [
+        each for each in parsed if isinstance(each, dict) and set(each) & set(Config.model_fields)
+    ]
+
+
+@pytest.fixture
+def in_a_clone(tmp_path, monkeypatch):
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.parametrize("page", list(filter(commands, PAGES)))
+def test_commands(page, in_a_clone):
+    for command in commands(page):
+        assert main(shlex.split(command.split(" > ")[0], comments=True)[1:]) == 0, command
+
+
+def test_the_python_example(in_a_clone, capsys):
+    (code,) = blocks("python.md", "python")
+    names = {}
+    exec(code, names)
+    assert "attention" in capsys.readouterr().out
+    assert names["change"].totals.change_us.tolist() == [0] * 12
+
+
+@pytest.mark.parametrize("page", list(filter(configs, PAGES)))
+def test_configs(page):
+    for config in configs(page):
+        assert parse_config(config, page).model_fields_set == set(config)
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_links(page):
+    prose = re.sub(r"(?s)```.*?```|`[^`\n]*`", "", PAGES[page].read_text())
+    for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
+        target = PAGES[page].parent / (name or page)
+        assert target.exists(), name
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", target.read_text().lower())
+            assert anchor in [re.sub(r"[^\w -]", "", text).replace(" ", "-") for text in headings]
+
+
+def test_the_documented_columns_are_the_written_ones(report):
+    outcome = report(traces("straggler"))
+    columns = PAGES["results.md"].read_text().split("## Columns")[1]
+    documented = dict(re.findall(r"(?m)^\| `(\S+)` \| `([a-z_ ]+)` \|", columns))
+    assert documented.pop("kernels.parquet").split() == list(outcome.kernels)
+    assert len(documented) == 6
+    for name, header in documented.items():
+        assert header.split() == list(outcome.table(name.removesuffix(".csv")))
+
+
+def test_every_config_key_is_documented():
+    schema = Config.model_json_schema()
+    keys = {
+        key for part in [schema, *schema["$defs"].values()] for key in part.get("properties", ())
+    }
+    words = set(re.findall(r"\w+", " ".join(path.read_text() for path in PAGES.values())))
+    assert keys - words == set()
