@@ -2,7 +2,7 @@
 
 import pandas as pd
 import pytest
-from support.tools import DATA, ROOT, sample, tracefold
+from support.tools import DATA, ROOT, sample
 from support.versions import KERNELS, edited_copy, keep_every_other_run, slow_down
 
 from tracefold.cli.main import main
@@ -46,6 +46,17 @@ def test_slower_attention_fails_the_gate_with_those_rows_alone(diff, baseline, s
     assert "cuDNNAttention ×2" in done.stdout and "Gate failed" in done.stderr
 
 
+def test_slower_attention_fails_a_launch_bound_step_too(diff, tmp_path):
+    # Five runs, whose gaps vary by 39 µs. Attention slows by 70 µs, which is 7.8% of Total.
+    trace = DATA / "traces/cut_short/report_np1_rank0.sqlite"
+    assert main(["report", str(trace), "-o", str(tmp_path / "base")]) == 0
+    kernels = pd.read_parquet(tmp_path / "base/kernels.parquet")
+    with edited_copy(trace, tmp_path / "slow") as database:
+        slow_down(database, set(kernels["name"][kernels["family"] == "attention"]), 1.5)
+    done = diff(tmp_path / "base", tmp_path / "slow", "--fail-above", 5)
+    assert done.status == 1 and "it rose with kernels" in done.notes
+
+
 def test_only_a_slowdown_above_the_limit_fails(diff, baseline, slower):
     # Attention is 502 of the 881 µs of the largest problem, which so slows by 28.5%.
     assert diff(baseline, slower, "--fail-above", "28%").status == 1
@@ -55,10 +66,10 @@ def test_only_a_slowdown_above_the_limit_fails(diff, baseline, slower):
     assert faster.status == 0 and set(faster.significant()["verdict"]) == {"faster"}
 
 
-def test_traces_against_themselves_pass(tmp_path):
-    done = tracefold("diff", DECODE, DECODE, "-o", tmp_path, "--fail-above", 0, "-j", 1)
-    assert done.returncode == 0, done.stderr
-    table = pd.read_csv(tmp_path / "diff.csv")
+def test_traces_against_themselves_pass(diff):
+    done = diff(DECODE, DECODE, "--fail-above", 0)
+    assert done.status == 0, done.stderr
+    table = done.table()
     assert set(table["world_size"]) == {1, 2, 4}
     assert not table["significant"].any() and not table["change_us"].any()
 

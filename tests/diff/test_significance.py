@@ -72,10 +72,37 @@ def test_a_single_run_is_unknown_and_cannot_pass_a_gate(diff, results):
 
 
 def test_a_rise_within_the_spread_passes_and_is_named(diff, results):
-    done = diff(
-        *(results([row("p", "a", t)], total_std_us=20) for t in (100, 110)), "--fail-above", 5
-    )
+    sides = (results([row("p", "a", 100)], total_std_us=20, space_us=t) for t in (0, 10))
+    done = diff(*sides, "--fail-above", 5)
     assert done.status == 0 and "+10.0%" in done.notes and "More runs" in done.notes
+
+
+@pytest.mark.parametrize(
+    ("std_us", "space_us", "status", "said"),
+    [
+        (0.1, 900, 1, "it rose with kernels"),
+        # Gaps took up 80 of the kernels' 100 µs, or all of them.
+        (0.1, 820, 0, "take that up"),
+        (0.1, 800, 0, "take that up"),
+        (200, 900, 0, "More runs"),
+    ],
+)
+def test_steady_kernels_settle_a_total_that_gaps_make_unsteady(
+    diff, results, std_us, space_us, status, said
+):
+    base = results([row("p", "a", 100, std_us)], total_std_us=200, space_us=900)
+    new = results([row("p", "a", 200, std_us)], total_std_us=200, space_us=space_us)
+    done = diff(base, new, "--fail-above", 1)
+    assert done.table("diff_totals")["verdict"].tolist() == ["within spread"]
+    assert done.status == status and said in done.notes
+
+
+def test_neither_gaps_nor_unsteady_kernels_under_a_new_name_fail_the_gate(diff, results):
+    def side(path, time_us, space_us):
+        return results([row(path, "a", time_us, 40)], total_std_us=200, space_us=space_us)
+
+    for new in (side("p", 300, 700), side("renamed", 330, 600)):
+        assert diff(side("p", 300, 600), new, "--fail-above", 1).status == 0
 
 
 def world(ranks, extra_us=(), family="gemm"):

@@ -73,17 +73,18 @@ def row(path, kernel, mean_us, std_us=0.1, family="gemm"):
     }
 
 
-def synthetic_results(folder, tables, runs=10, total_std_us=1.0, **manifest):
-    """A results folder of `tables`: (world size, rank, problem) to rows. Total is their sum."""
+def synthetic_results(folder, tables, runs=10, total_std_us=1.0, space_us=0.0, **manifest):
+    """A results folder of `tables`: (world size, rank, problem) to rows. Total adds Space."""
     folder.mkdir(parents=True)
     kernels, totals = [], []
     unknown = {"std_us": None} if runs == 1 else {}
     for (size, rank, problem), rows in sorted(tables.items(), key=lambda item: item[0][:2]):
         place = {"world_size": size, "rank": rank, "problem": problem, "runs": runs, "calls": runs}
         kernels += [place | each | unknown | {"row": i} for i, each in enumerate(rows)]
-        total_us = sum(each["mean_us"] for each in rows)
+        kernels_us = sum(each["mean_us"] for each in rows)
+        times_us = [kernels_us, 0.0, space_us, kernels_us + space_us]
         spread_us = None if unknown else total_std_us
-        totals.append([size, rank, problem, runs, total_us, 0.0, 0.0, total_us, spread_us])
+        totals.append([size, rank, problem, runs, *times_us, spread_us])
     pq.write_table(pa.Table.from_pylist(kernels, SCHEMA), folder / "kernels.parquet")
     header = "world_size rank problem runs kernels_us overlap_us space_us total_us total_std_us"
     write_csv(folder / "totals.csv", header.split(), totals)

@@ -25,6 +25,7 @@ PARTS = ["kernels", "overlap", "space"]
 TOTAL_DETAILS = [
     *(f"{side}_{column}" for column in ("std_us", "runs", "ranks") for side in ("base", "new")),
     *(f"{part}_change_us" for part in PARTS),
+    *("compute_change_us", "compute_verdict"),
     *("slowest_rank", "base_world_size", "base_problem", "alike"),
 ]
 COLUMNS = {
@@ -50,7 +51,7 @@ class Comparison:
 
 @dataclass(frozen=True)
 class _Sums:
-    """What is compared for one pair: lines, ranges and families, each a sum of a side's rows."""
+    """What is compared for one pair: lines, ranges, families and all compute, as sums of rows."""
 
     labels: pd.DataFrame
     base: csr_array
@@ -70,9 +71,16 @@ def compare(base: Side, new: Side) -> Comparison:
 
     times = before.times([own.base for own in sums]), after.times([own.new for own in sums])
     changes = pd.concat(map(_changes, pairs, sums, *times), ignore_index=True)
-    tables = {name: changes[changes["table"] == name] for name in ("kernels", "ranges", "families")}
-    tables["totals"] = pd.DataFrame(map(_total, pairs))
-    tables = {name: _judged(table)[COLUMNS[name]] for name, table in tables.items()}
+    tables = {
+        name: _judged(changes[changes["table"] == name])
+        for name in ("kernels", "ranges", "families", "compute")
+    }
+    compute = tables.pop("compute")
+    tables["totals"] = _judged(pd.DataFrame(map(_total, pairs))).assign(
+        compute_change_us=compute["new_max_us"] - compute["base_max_us"],
+        compute_verdict=compute["verdict"],
+    )
+    tables = {name: table[COLUMNS[name]] for name, table in tables.items()}
     notes += [*side_notes(base, new), *table_notes(tables["totals"], tables["kernels"])]
     notes.sort(key=lambda note: SEVERITIES.index(note.severity))
     return Comparison(base, new, notes=notes, **tables)
@@ -94,11 +102,14 @@ def _sums(base: Sequence[Row], new: Sequence[Row]) -> _Sums:
     paths = sorted(ranges, key=lambda path: [seen[path[: d + 1]] for d in range(len(path))])
     labels += [{"table": "ranges", "path": path_text(path)} for path in paths]
     labels += [{"table": "families", "family": family} for family in families]
-    members = [*lines, *(ranges[path] for path in paths), *families.values()]
+    labels.append({"table": "compute"})
+    compute = [np.flatnonzero(_communicates(rows) == 0).tolist() for rows in (base, new)]
+    members: list[Sequence[Sequence[int]]] = [*lines, *(ranges[path] for path in paths)]
+    members += [*families.values(), compute]
     before = _matrix([own[0] for own in members], len(base))
     after = _matrix([own[1] for own in members], len(new))
     communicates = before @ _communicates(base) + after @ _communicates(new) > 0
-    table = pd.DataFrame(labels, columns=["table", "path", "kernel", *KERNEL_DETAILS])
+    table = pd.DataFrame(labels, columns=["table", "path", "kernel", *KERNEL_DETAILS], dtype=object)
     return _Sums(table.assign(communicates=communicates), before, after)
 
 
