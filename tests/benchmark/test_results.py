@@ -158,6 +158,7 @@ def test_ceilings_are_stored_once_per_model_and_stand_beside_the_datasheets():
     report_ceilings(fp16=1.25, fp8=None)
     assert json.loads((FOLDER / "ceilings.json").read_text())["fp8_tflops"] is None
     assert [case["datasheet"] for case in table("cases.csv")[::2]] == ["4.8", "989.4", "1978.9"]
+    assert [point["status"] for point in table("roofline.csv")] == ["ok"] * 4 + ["failed"] * 2
     report_ceilings(fp16=None, fp8=0.8)
 
     assert [path.name for path in Path("results/_ceilings").glob("*.json")] == ["h200.json"]

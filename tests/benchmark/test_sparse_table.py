@@ -93,3 +93,10 @@ def test_break_even_is_exact_where_time_is_linear_in_the_blocks():
 )
 def test_break_even_is_never_extrapolated_nor_taken_from_a_passing_lead(speedups, verdict):
     assert Curve("", "", "", [0.5, 0.7, 0.9], speedups).verdict.startswith(verdict)
+
+
+def test_the_drawn_line_passes_dense_at_the_break_even_point():
+    # Times of 1.5 and 0.5 of dense's are level with it half way.
+    curve = Curve("", "", "", [0.7, 0.9], [1 / 1.5, 2])
+    sparsities, speedups = curve.interpolated(2)
+    assert (curve.break_even, sparsities[1], speedups[1]) == pytest.approx((0.8, 0.8, 1))

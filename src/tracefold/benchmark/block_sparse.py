@@ -28,7 +28,10 @@ def outcome(measured: Measurements) -> Outcome:
     if any(line["op"] != DENSE and line["speedup"] is None for line in measured.results):
         text = f"Some cases have no speed-up, because their shape has no time for {DENSE}."
         findings.append(Finding("no_baseline", "info", text))
-    return Outcome(measured.lines, list(map(_point, measured.results)), findings, tables)
+    failed = [line for line in measured.lines if line["status"] not in ("ok", "skipped")]
+    # A case that fails each of its repeats is still one case.
+    points = [*map(_point, measured.results), *{p.label: p for p in map(_point, failed)}.values()]
+    return Outcome(measured.lines, points, findings, tables)
 
 
 def break_even_line(curve: Curve) -> Line:
@@ -48,10 +51,12 @@ def _point(line: Line) -> Point:
         f"{line['op']}{tuning} {_problem_text(line)}",
         line["flops"],
         line["bytes"],
-        line["time_ms"] * 1e3,
+        line["time_ms"] and line["time_ms"] * 1e3,
         "block_sparse",
         known_dtype(line["dtype"]),
         series=line["op"],
+        status=line["status"],
+        note=line["message"],
         short_label="dense" if line["op"] == DENSE else f"{100 * line['sparsity']:.3g}%",
         extra={key: line[key] for key in (*_PROBLEM, "dense_equivalent_tflops", "speedup")},
     )

@@ -3,7 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from tracefold.benchmark.outcome import Line
+from tracefold.columns import Array
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,13 @@ class Curve:
         slow, fast = 1 / self.speedups[at], 1 / self.speedups[at + 1]
         low, high = self.sparsities[at : at + 2]
         return low + (high - low) * (slow - 1) / (slow - fast)
+
+    def interpolated(self, steps: int) -> tuple[Array, Array]:
+        """Sparsities and speed-ups, `steps` from each measured one to the next, linear in time."""
+        measured = np.arange(len(self.sparsities))
+        places = np.arange(measured[-1] * steps + 1) / steps
+        times = np.interp(places, measured, np.reciprocal(self.speedups))
+        return np.interp(places, measured, self.sparsities), 1 / times
 
     @property
     def verdict(self) -> str:

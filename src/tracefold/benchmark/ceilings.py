@@ -1,6 +1,7 @@
 """Measured ceilings: their table beside the datasheet's, and their file per GPU model."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,7 @@ from filelock import FileLock
 
 from tracefold.benchmark.outcome import Line, Outcome, Table, status, timing
 from tracefold.benchmark.receipt import Measurements, Row, Setup
-from tracefold.files import write_text
+from tracefold.files import write_json
 from tracefold.findings.finding import Finding
 from tracefold.roofline.ceilings import VERSION, ceilings_name, read_ceilings
 from tracefold.roofline.points import Point
@@ -22,7 +23,7 @@ _NOTE = (
 
 def outcome(measured: Measurements, peaks: Peaks) -> Outcome:
     cases = [_line(row, peaks) for row in measured.rows]
-    points = [_point(row) for row in measured.rows if row["status"] == "ok"]
+    points = [_point(row) for row in measured.rows if row["status"] != "skipped"]
     timed = [line for line in cases if line["measured"]]
     findings = [Finding("ceiling", "info", text) for text in _sentences(timed)]
     columns = ("ceiling", "method", "measured", "datasheet", "unit", "percent_of_datasheet")
@@ -60,8 +61,12 @@ def _line(row: Row, peaks: Peaks) -> Line:
 
 def _point(row: Row) -> Point:
     dtype, method = row["case"].get("dtype"), _method(row)
-    label, time_us = f"{dtype} {method}" if dtype else method, row["time_ms"] * 1e3
-    return Point(label, row.get("flops", 0), row["bytes"], time_us, "ceilings", dtype, dtype or "")
+    label = f"{dtype} {method}" if dtype else method
+    point = Point(label, None, None, None, "ceilings", dtype, dtype or "")
+    if row["status"] != "ok":
+        return replace(point, status=row["status"], note=row["message"])
+    time_us = row["time_ms"] * 1e3
+    return replace(point, flops=row.get("flops", 0), bytes=row["bytes"], time_us=time_us)
 
 
 def _sentences(timed: list[Line]) -> list[str]:
@@ -88,10 +93,6 @@ def ceilings_document(measured: Measurements) -> dict[str, Any]:
     return document
 
 
-def write_document(path: Path, document: dict[str, Any]) -> None:
-    write_text(path, json.dumps(document, indent=1) + "\n")
-
-
 def store_for_model(folder: Path, setup: Setup, document: dict[str, Any]) -> None:
     """Figures that this benchmark lacks keep the value that an earlier one gave them."""
     path = folder / ceilings_name(setup.device)
@@ -101,4 +102,4 @@ def store_for_model(folder: Path, setup: Setup, document: dict[str, Any]) -> Non
         if path.exists() and read_ceilings([path])[0].memory_bytes == setup.memory_bytes:
             earlier = json.loads(path.read_bytes())
         known = {key: value for key, value in document.items() if value is not None}
-        write_document(path, document | earlier | known)
+        write_json(path, document | earlier | known)

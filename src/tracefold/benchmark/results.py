@@ -44,7 +44,7 @@ def write_results(
 
     if isinstance(benchmark, Ceilings):
         document = ceilings.ceilings_document(measured)
-        ceilings.write_document(folder / "ceilings.json", document)
+        write_json(folder / "ceilings.json", document)
         if setup.is_gpu:
             ceilings.store_for_model(folder.parent / FOLDER, setup, document)
         options = replace(options, ceilings=(folder / "ceilings.json",))
@@ -86,8 +86,8 @@ def _findings(outcome: Outcome, roofline: Roofline, setup: Setup) -> list[Findin
         findings.append(Finding("cpu", "warning", text))
     elif roofline.warnings:
         text = (
-            f"Some peaks of {setup.device} are unknown, so some points have no roof. Add a "
-            "`ceilings` benchmark, or give the peaks under `roof`."
+            f"Some peaks of {setup.device} are unknown or not measured, so some points lack their "
+            "roof. Add a `ceilings` benchmark, or give the peaks under `roof`."
         )
         findings.append(Finding("no_roof", "warning", text))
     above = [row for row in roofline.rows if row.above_roof and row.origin != "measured"]

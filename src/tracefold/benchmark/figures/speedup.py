@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from matplotlib.lines import Line2D
-from matplotlib.ticker import PercentFormatter
 
 from tracefold.benchmark.break_even import Curve
 from tracefold.figures.roofline import DASHED
 from tracefold.figures.style import INK, canvas, legend, log_ticks, look, save
 
 _LINE_STYLES = ("-", "--", ":", "-.")
+_STEPS = 16
 
 
 def draw_speedup(stem: Path, curves: Sequence[Curve], title: str) -> list[Path]:
@@ -26,7 +26,8 @@ def draw_speedup(stem: Path, curves: Sequence[Curve], title: str) -> list[Path]:
             op, block = ops.index(curve.op), blocks.index(curve.block)
             style = look(op if len(ops) > 1 else block)
             style["linestyle"] = _LINE_STYLES[block % len(_LINE_STYLES)]
-            handles += axes.plot(curve.sparsities, curve.speedups, ms=4, label=label, **style)
+            line = curve.interpolated(_STEPS)
+            handles += axes.plot(*line, ms=4, markevery=_STEPS, label=label, **style)
             if curve.break_even is not None:
                 ring = {"ms": 10, "mfc": "none", "mew": 1.4, "color": style["color"], "zorder": 4}
                 axes.plot(curve.break_even, 1, "o", **ring)
@@ -39,12 +40,6 @@ def draw_speedup(stem: Path, curves: Sequence[Curve], title: str) -> list[Path]:
         speedups = [1.0, *(speedup for curve in curves for speedup in curve.speedups)]
         axes.set(yscale="log", ylim=(min(speedups) / 1.5, max(speedups) * 1.5))
         log_ticks(axes.yaxis)
-        axes.xaxis.set_major_formatter(
-            PercentFormatter(1, decimals=None if _span(curves) < 0.1 else 0)
-        )
+        axes.xaxis.set_major_formatter(lambda share, _: f"{round(100 * share, 6):zg}%")
         legend(axes, handles)
         return save(axes, stem)
-
-
-def _span(curves: Sequence[Curve]) -> float:
-    return max(c.sparsities[-1] for c in curves) - min(c.sparsities[0] for c in curves)
