@@ -191,6 +191,11 @@ def test_diff_marks_nodes_of_one_side(rows, tmp_path):
         ("gone", None),
     ]
     assert rows.marks == {"'=new": "only in NEW", "gone": "only in BASE"}
+    assert rows(new, "time", "-diff", base, "-i", "=new") == [("ROOT", 21), ("'=new", 7)]
+
+
+def test_a_figure_beyond_any_float_is_refused(refusal, tmp_path):
+    assert "as its flops16" in refusal(write(tmp_path / "p", kernel("k", 1, flops16=10**400)))
 
 
 def test_util_uses_the_true_peak_of_a_known_gpu(rows, tmp_path):

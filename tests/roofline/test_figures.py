@@ -76,6 +76,11 @@ def test_labels_of_a_crowd_do_not_collide(axes_of):
     assert all(axes.bbox.count_contains(box.corners()) == 4 for box in boxes)
 
 
+def test_a_column_of_points_with_one_name_is_labelled_once(axes_of):
+    points = [Point("90%", 1e9, 1e7, 10 * 3**op, "block_sparse", series=str(op)) for op in range(5)]
+    assert [text.get_text() for text in axes_of(roofline.draw_roofline, points).texts] == ["90%"]
+
+
 def test_slow_points_and_points_above_the_roof_are_in_view(axes_of):
     points = [
         Point("slow", 1, 1e4, 1e3, "csv"),

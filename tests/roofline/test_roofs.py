@@ -77,11 +77,30 @@ def test_a_typed_device_is_completed_unless_ambiguous():
         find_peaks(None, None, RoofOptions(device="h100"))
 
 
+def test_part_of_a_name_never_takes_another_products_peaks():
+    # The RX 9070 is slower than the XT, and the PCIe H100 has 80 GB as well.
+    for name in ("RX 9070", "RTX", "NVL"):
+        assert not find_peaks(None, None, RoofOptions(device=name)).tbps
+    with pytest.raises(InputError, match="'H100 SXM' or 'H100 PCIe',"):
+        find_peaks(None, None, RoofOptions(device="H100 80GB"))
+    assert find_peaks(None, None, RoofOptions(device="H200 141GB")).gpu == "H200 SXM"
+
+
 def test_every_built_in_peak_has_a_source_and_every_gpu_answers_to_its_name():
     for gpu in load_gpus():
         assert set(gpu.sources) == {"gbps", *gpu.tflops}
         assert "gpus.yaml" not in gpu.sources.values()
         assert find_peaks(None, None, RoofOptions(device=gpu.name)).gpu == gpu.name
+
+
+def test_a_measured_roof_that_is_missing_is_said_to_be():
+    roofline = placed(RoofOptions(device="H200", against="measured"), dtype="fp16")
+    assert "the datasheet judges 1 of 1 points" in roofline.warnings[0]
+
+
+def test_a_peak_that_would_overflow_is_refused(command):
+    with pytest.raises(SystemExit, match="2"):
+        command("roofline", "any.csv", "--peak-tflops", "1e300")
 
 
 def test_the_roof_is_evaluated_at_the_point():

@@ -37,7 +37,8 @@ def test_rooflines_follow_their_files_and_the_roof(tmp_path):
     (tmp_path / "c.yaml").write_text(CONFIG)
     (tmp_path / "mine.yaml").write_text("H200: {gbps: 4000}")
     (tmp_path / "my data").mkdir()
-    (tmp_path / "my data/a.csv").write_text("x,flops,bytes,time_ns\n1,1e12,1e10,1e7\n")
+    # Without a time the point has a roof, and nothing to spend seconds drawing.
+    (tmp_path / "my data/a.csv").write_text("x,flops,bytes,time_ns\n1,1e12,1e10,\n")
     shutil.copytree(DATA / "traces/op_shapes", tmp_path / "ops")
     sweep, ops = (tmp_path / f"results/{name}/roofline.csv" for name in ("sweep", "ops"))
 

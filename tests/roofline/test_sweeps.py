@@ -88,9 +88,10 @@ def test_series_labels_and_fractional_ceilings(command, tmp_path):
     assert [(r["series"], r["tflops"], r["intensity"], r["roof_tflops"]) for r in done.table()] == [
         ("'=A", "100", "100", "335"),
         ("'=A", "1", "1", "3.35"),
-        ("B", "1", "", "989.4"),
+        ("B", "1", "", ""),
         ("B", "", "1000", "989.4"),
     ]
+    assert done.table()[2]["tbps"] == "" and "2 of 4 points are not on the roofline" in done.err
     assert [row["series"] for row in command("roofline", *files).table()] == ["a", "a", "b", "b"]
     assert "1 distinct labels for 2 series" in command("roofline", *files, "--labels", "A").err
     files[1].write_text(HEADER + "1,1,1,1\n3,1,1,1\n")

@@ -65,6 +65,11 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.diff_profile:
         base, base_notes = view(read_profile(arguments.diff_profile), metrics, filters, options)
         rows, notes = difference(base, rows), base_notes + notes
+    if not rows:
+        raise InputError(
+            f"{profile.path}: the filters leave nothing. A pattern must match from the start of a "
+            "name, and the threshold is in the first metric's unit"
+        )
     if arguments.print_sorted:
         rows = by_first_metric(rows)
     if arguments.csv:

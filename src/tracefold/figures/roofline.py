@@ -168,15 +168,25 @@ def _labels(rows: Sequence[Placed]) -> list[tuple[str, float, float]]:
     first = rows[0].point.series
     chosen = [row for row in rows if row.point.x is None or row.point.series == first]
     chosen.sort(key=lambda row: (not row.above_roof, -(row.saving_us or row.point.time_us or 0)))
+    labels = list(zip(map(_text, chosen), *_positions(chosen), strict=True))
+    # Ways to do one problem stand in a column, which needs its name once, at the top.
+    tops = {label[:2]: label for label in sorted(labels, key=lambda label: label[2])}
     series: dict[str, dict[str, tuple[str, float, float]]] = {}
-    for row, x, y in zip(chosen, *_positions(chosen), strict=True):
-        point, own = row.point, series.setdefault(row.point.series, {})
-        text = point.short_label or (point.label if point.x is None else x_text(point.x))
-        if point.share is None or len(own) < _LABELS_PER_WHOLE:
-            own.setdefault(text, (text, x, y))
+    for row, label in zip(chosen, labels, strict=True):
+        own = series.setdefault(row.point.series, {})
+        if row.point.share is None:
+            if label == tops[label[:2]]:
+                own.setdefault(label[0], label)
+        elif len(own) < _LABELS_PER_WHOLE:
+            own.setdefault(label[0], label)
     # Series take turns, or the longest problem would use up the labels.
     turns = zip_longest(*(own.values() for own in series.values()))
-    return [label for turn in turns for label in turn if label]
+    return list(dict.fromkeys(label for turn in turns for label in turn if label))
+
+
+def _text(row: Placed) -> str:
+    point = row.point
+    return point.short_label or (point.label if point.x is None else x_text(point.x))
 
 
 def x_text(x: float | str) -> str:

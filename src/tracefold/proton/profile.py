@@ -1,7 +1,6 @@
 """Read a Proton profile (`.hatchet`) into a flat list of nodes, parents first."""
 
 import json
-import math
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +12,8 @@ WIDTHS = (8, 16, 32, 64)
 FLOPS = ("flops", *(f"flops{bits}" for bits in WIDTHS))
 
 _ALWAYS_INCLUSIVE = {"time", "count", "bytes", *FLOPS}
+# Sums and rates of larger figures would overflow.
+_LARGEST = 1e100
 _OVERHEAD = "__proton_launch_metadata"
 _UNIT = re.compile(r"\s*\([^()]*\)\s*$")
 
@@ -76,7 +77,7 @@ class Profile:
 
 
 def is_number(value: Any) -> bool:
-    return isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)
+    return isinstance(value, int | float) and not isinstance(value, bool) and abs(value) < _LARGEST
 
 
 def metric_key(name: str) -> str:

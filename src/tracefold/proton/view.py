@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from tracefold.errors import InputError
 from tracefold.proton.metrics import derive
 from tracefold.proton.profile import Profile, is_number
 from tracefold.roofline.roofs import RoofOptions
@@ -48,11 +47,6 @@ def view(
     """The rows in tree order, and notes on their values."""
     columns = [derive(profile, metric, options) for metric in metrics]
     keep = _kept(profile, columns[0].values, filters)
-    if not any(keep):
-        raise InputError(
-            f"{profile.path}: the filters leave nothing. A pattern must match from the start of a "
-            "name, and the threshold is in the first metric's unit"
-        )
     utils = [c.values for m, c in zip(metrics, columns, strict=True) if m.lower() == "util"]
     keys: list[tuple[tuple[str, int], ...]] = []
     seen: Counter[tuple[int | None, str]] = Counter()

@@ -17,6 +17,8 @@ BUILT_IN = ROOT / "config/gpus.yaml"
 
 _KEYS = ("names", "memory_gib", "gbps", "tflops", "unconfirmed", "source")
 _VENDOR_WORDS = {"nvidia", "tesla", "geforce", "amd", "instinct", "radeon"}
+# A name may go without its brand, form factor and memory. Without `XT` it is another product's.
+_OPTIONAL_WORD = re.compile(r"rt?x|hgx|sxm\d?|pcie|nvl|oam|vf|hbm\w+|\d+gb?")
 # Drivers report less than the nominal size: ECC and firmware take up to 8%.
 _MEMORY_TOLERANCE = 0.12
 
@@ -77,12 +79,16 @@ def matching(
 
 def completions(table: Sequence[Datasheet], name: str) -> list[Datasheet]:
     """The entries that a name typed in part, such as `A100 80GB`, may mean."""
-    words = set(name_words(name))
-    return matching(table, name) or [
-        entry
-        for entry in table
-        if words and any(words <= set(name_words(n)) for n in (entry.name, *entry.names))
-    ]
+    typed = set(name_words(name))
+
+    def may_be(entry: Datasheet) -> bool:
+        sizes = {f"{size:g}gb" for size in entry.memory_gib}
+        return any(
+            typed <= words | sizes and all(map(_OPTIONAL_WORD.fullmatch, words - typed))
+            for words in (set(name_words(own)) for own in (entry.name, *entry.names))
+        )
+
+    return matching(table, name) or list(filter(may_be, table))
 
 
 def positive(value: Any) -> float:
@@ -93,6 +99,8 @@ def positive(value: Any) -> float:
         number = math.nan
     if not 0 < number < math.inf:
         raise ValueError(f"expected a number above 0, not {value!r}")
+    if not 1e-30 <= number <= 1e30:
+        raise ValueError(f"expected a number from 1e-30 to 1e30, not {value!r}")
     return number
 
 

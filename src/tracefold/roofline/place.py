@@ -56,7 +56,7 @@ class Roofline:
     rows: list[Placed]
     roofs: list[Roof]
     warnings: list[str]
-    """Why points have no roof."""
+    """Why points have no roof, or another than the one asked for."""
 
 
 def build_roofline(points: Iterable[Point], options: RoofOptions) -> Roofline:
@@ -75,6 +75,12 @@ def build_roofline(points: Iterable[Point], options: RoofOptions) -> Roofline:
                 roofs += _roofs(known[gpu], dtype)
             if rows[-1].roof_us is None and point.bytes is not None:
                 warnings[_missing(known[gpu], dtype)] = None
+    if options.against == "measured" and (rated := [r for r in rows if r.origin == "datasheet"]):
+        text = (
+            f"Not every ceiling of {rated[0].gpu} is measured, so the datasheet judges "
+            f"{len(rated)} of {len(rows)} points. Run a `ceilings` benchmark, or give --ceilings."
+        )
+        warnings[text] = None
     return Roofline(rows, _merged(roofs), list(filter(None, warnings)))
 
 

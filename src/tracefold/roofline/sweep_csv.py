@@ -152,7 +152,8 @@ def _points(
             Point(
                 x_cell if x is None else f"{x:.15g}",
                 flops,
-                traffic,
+                # Writers put 0 for traffic that they do not know.
+                traffic or None,
                 time * us_per_unit if time else None,
                 "csv",
                 dtype=dtype or "fp16",

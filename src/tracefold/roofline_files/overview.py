@@ -66,6 +66,13 @@ def findings_of(inputs: Inputs, roofline: Roofline, comparison: Comparison | Non
         if case.status != "ok" and f"{case.where}: {case.note}" not in inputs.errors
     ]
     found += [("overflow", f"{p.label}: {p.note}") for p in points if "overflowed" in p.note]
+    undrawn = [p for p in points if p.source != "ckprofiler" and not (p.tflops and p.intensity)]
+    if undrawn:
+        text = (
+            f"{len(undrawn)} of {len(points)} points are not on the roofline, such as "
+            f"{undrawn[0].label}: {undrawn[0].note or 'no flops'}."
+        )
+        found.append(("not_drawn", text))
     assumed = {p.dtype for p in points if p.dtype and "dtype assumed" in p.note}
     if assumed and roofline.roofs and not inputs.options.peak_tflops:
         text = f"The input tells no dtype: {' and '.join(sorted(assumed))} assumed. Give --dtype."
