@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
-CONFIG_SCHEMA := config/schema.json
+NSYS_AI := .tools/nsys-ai/bin/nsys-ai
 
 .PHONY: run test lint bench schema
 
@@ -22,13 +22,14 @@ lint: $(VENV)/installed-dev
 	$(BIN)/snakemake --lint
 
 # TRACE is a large .nsys-rep or .sqlite. Without it, a synthetic trace stands in.
-bench: $(VENV)/installed-dev .tools/nsys-ai/bin/nsys-ai
-	$(BIN)/python benchmarks/one_trace.py $(TRACE) --nsys-ai .tools/nsys-ai/bin/nsys-ai
+bench: $(VENV)/installed-dev $(NSYS_AI)
 	rm -rf results/_bench
+	$(BIN)/python benchmarks/one_trace.py $(TRACE) --keep results/_bench --nsys-ai $(NSYS_AI)
 	$(BIN)/python benchmarks/ranks.py $(TRACE) --keep results/_bench
+	$(BIN)/python benchmarks/pages.py results/_bench/*
 
 schema: $(VENV)/installed
-	$(BIN)/python -m tracefold.config.schema > $(CONFIG_SCHEMA)
+	$(BIN)/python -m tracefold.config.schema > config/schema.json
 
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
@@ -39,6 +40,6 @@ $(VENV)/installed-dev: $(VENV)/installed
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	touch $@
 
-.tools/nsys-ai/bin/nsys-ai:
+$(NSYS_AI):
 	$(PYTHON) -m venv .tools/nsys-ai
 	.tools/nsys-ai/bin/pip install --quiet nsys-ai

@@ -65,7 +65,8 @@ def compare_peers(arguments: argparse.Namespace, folder: Path) -> None:
             skill = [arguments.nsys_ai.absolute(), "skill", "run", "nvtx_layer_breakdown"]
             name = "`nsys-ai skill run nvtx_layer_breakdown` from the `.nsys-rep`"
             cases[name] = on_a_copy(original, lambda t: [*skill, t])
-    cases[OURS]()  # compiles the modules
+    # This also compiles the modules.
+    measure([*TRACEFOLD, "report", large, "-o", (arguments.keep or folder) / "large"])
     costs = medians(cases, arguments.rounds)
     print_header("command", "seconds", "of `nsys stats`", "MB")
     for name, cost in costs.items():
@@ -92,6 +93,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("trace", nargs="?", type=Path, help="default: a synthetic one")
     parser.add_argument("--nsys-ai", type=Path, help="the nsys-ai program, to time on a .nsys-rep")
+    parser.add_argument("--keep", type=Path, help="a folder in which to leave the results")
     parser.add_argument("--rounds", type=int, default=5)
     arguments = parser.parse_args()
     for compare in (compare_peers, compare_idle):

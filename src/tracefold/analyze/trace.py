@@ -1,5 +1,6 @@
 """Analyses trace files into per-rank summaries, reusing those that are still right."""
 
+import sys
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -29,6 +30,7 @@ from tracefold.settings import Settings
 
 # Beside a rank's own work, so little on another GPU is no rank: every context starts on GPU 0.
 STRAY_SHARE = 0.01
+SLOW_READ_BYTES = 100 * 2**20
 
 
 @dataclass(frozen=True)
@@ -68,7 +70,10 @@ def _analyze_or_reuse(path: Path, job: _Job) -> Record:
                 return record
         for outdated in (*folder.glob("*.json"), *folder.glob("*.npz")):
             outdated.unlink()
-        record = _analyze(read_trace(readable_form(path, job.cache), path), job, folder / version)
+        readable = readable_form(path, job.cache)
+        if readable.stat().st_size > SLOW_READ_BYTES:
+            print(f"analysing {path}", file=sys.stderr)
+        record = _analyze(read_trace(readable, path), job, folder / version)
     except InputError as error:
         return Record(str(path), error=str(error))
     if not record.failed:

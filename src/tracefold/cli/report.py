@@ -87,12 +87,11 @@ def run(arguments: argparse.Namespace) -> int:
         with exclusive(cache):
             records = analyze_traces(find_traces(paths), settings, cache, arguments.jobs)
             merged = merge_experiment(records, context)
-            ranks = [rank for world in merged.worlds for rank in world.ranks]
-            for rank in ranks:
-                stem = cache.results / (
-                    stem_of(paths[0]) + (f"_rank{rank.rank}" if ranks[1:] else "")
-                )
-                write_rank_files(stem, rank, settings)
+            ranks = [(rank, world) for world in merged.worlds for rank in world.ranks]
+            for rank, world in ranks:
+                suffix = f"_rank{rank.rank}" if ranks[1:] else ""
+                stem = cache.results / (stem_of(paths[0]) + suffix)
+                write_rank_files(stem, rank, settings, world.shares_a_gpu)
                 written += [Path(f"{stem}.csv"), Path(f"{stem}.html")]
         findings = [f for f in collect_findings(merged) if f.kind != "missing_ranks"]
     print(report_text(merged, findings, query))

@@ -72,9 +72,7 @@ def write_results(folder: Path, merged: Merged, findings: Sequence[Finding], job
     return manifest
 
 
-def write_rank_files(
-    stem: Path, rank: Rank, settings: Settings, shares_a_gpu: bool = False
-) -> None:
+def write_rank_files(stem: Path, rank: Rank, settings: Settings, shares_a_gpu: bool) -> None:
     """Write the tree table as `stem` with .csv and with .html."""
     summary = load_summary(rank.summary)
     write_csv(Path(f"{stem}.csv"), *tree_csv(rank_table(summary)))
