@@ -15,7 +15,7 @@ rule benchmarks:
 
 rule measure_benchmark:
     input:
-        job=BENCHMARK_JOBS.measure_job,
+        request=BENCHMARK_JOBS.measure_request,
     output:
         receipt=CONFIG.captures / "{name}/receipts/{attempt}.json",
     log:
@@ -31,8 +31,8 @@ rule measure_benchmark:
     message:
         "Measuring what the benchmark {wildcards.name} lacks"
     shell:
-        "{params.python:q} -m tracefold.workflow.measure_benchmark {input.job:q} {output.receipt:q}"
-        " 2>&1 | tee -i {log:q}"
+        "{params.python:q} -m tracefold.workflow.measure_benchmark {input.request:q}"
+        " {output.receipt:q} 2>&1 | tee -i {log:q}"
 
 
 rule report_benchmark:
@@ -53,13 +53,13 @@ rule report_benchmark:
         str(ROOT / "envs/nsys.yaml")
     params:
         python=PYTHON,
-        job=BENCHMARK_JOBS.report_job,
+        request=BENCHMARK_JOBS.report_request,
         version=CODE_VERSION,
     message:
         "Reporting the benchmark {wildcards.name}"
     shell:
-        "{params.python:q} -m tracefold.workflow.report_benchmark {params.job:q} {input.receipt:q}"
-        " {output.page:q} 2>&1 | tee {log:q}"
+        "{params.python:q} -m tracefold.workflow.report_benchmark {params.request:q}"
+        " {input.receipt:q} {output.page:q} 2>&1 | tee {log:q}"
 
 
 use rule report_benchmark as report_ceilings with:

@@ -11,7 +11,7 @@ rule comparisons:
     localrule: True
 
 
-rule compare:
+rule diff:
     input:
         sides=COMPARISON_JOBS.inputs,
     output:
@@ -26,7 +26,7 @@ rule compare:
         families=RESULTS / "{name}/diff_families.csv",
         findings=RESULTS / "{name}/findings.json",
     log:
-        "logs/compare/{name}.log",
+        "logs/diff/{name}.log",
     wildcard_constraints:
         name=COMPARISON_JOBS.names,
     conda:
@@ -39,17 +39,17 @@ rule compare:
     message:
         "Comparing {wildcards.name}"
     shell:
-        "{params.python:q} -m tracefold.workflow.compare write {params.job:q} 2>&1 >{log:q} | tee -a {log:q}"
+        "{params.python:q} -m tracefold.workflow.diff {params.job:q} 2>&1 >{log:q} | tee -a {log:q}"
 
 
 # A rule of its own, since Snakemake would delete the comparison of a job that fails.
-rule check_comparison:
+rule check_diff:
     input:
-        outcome=rules.compare.output.outcome,
+        outcome=rules.diff.output.outcome,
     output:
         touch(RESULTS / "{name}/.tracefold/comparison_checked"),
     log:
-        "logs/check_comparison/{name}.log",
+        "logs/check_diff/{name}.log",
     localrule: True
     conda:
         str(ROOT / "envs/nsys.yaml")
@@ -58,4 +58,4 @@ rule check_comparison:
     message:
         "Checking the gate of {wildcards.name}"
     shell:
-        "{params.python:q} -m tracefold.workflow.compare check {input.outcome:q} 2>&1 | tee {log:q}"
+        "{params.python:q} -m tracefold.workflow.check_diff {input.outcome:q} 2>&1 | tee {log:q}"

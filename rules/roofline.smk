@@ -33,8 +33,7 @@ rule roofline:
     message:
         "Drawing the roofline {wildcards.name}"
     shell:
-        "{params.python:q} -m tracefold.workflow.roofline draw {params.job:q}"
-        " 2>&1 >{log:q} | tee -a {log:q}"
+        "{params.python:q} -m tracefold.workflow.roofline {params.job:q} 2>&1 >{log:q} | tee -a {log:q}"
 
 
 rule check_roofline:
@@ -52,5 +51,4 @@ rule check_roofline:
     message:
         "Checking that every file of {wildcards.name} was read"
     shell:
-        "{params.python:q} -m tracefold.workflow.roofline check {input.findings:q}"
-        " 2>&1 | tee {log:q}"
+        "{params.python:q} -m tracefold.workflow.check_roofline {input.findings:q} 2>&1 | tee {log:q}"

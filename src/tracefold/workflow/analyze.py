@@ -1,12 +1,10 @@
 """The `analyze` rule: a shard's traces to per-rank summaries."""
 
-import sys
 from pathlib import Path
 
 from tracefold.analyze.trace import analyze_traces, donor_trace
-from tracefold.errors import exit_status
 from tracefold.export.reports import Cache
-from tracefold.workflow.jobs import AnalyzeJob
+from tracefold.workflow.jobs import AnalyzeJob, run_job
 from tracefold.workflow.ledger import stamps_of, write_ledger
 
 
@@ -22,4 +20,4 @@ def main(job_json: str, ledger: str, threads: str) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(exit_status(lambda: main(*sys.argv[1:])))
+    run_job(main)

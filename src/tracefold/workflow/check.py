@@ -1,11 +1,8 @@
 """The `check` rule: fails the run if a report lacks a trace, or the kernel gate is shut."""
 
-import sys
-
-from tracefold.errors import exit_status
 from tracefold.report.manifest import read_manifest
 from tracefold.report.verdict import verdict
-from tracefold.workflow.jobs import CheckJob
+from tracefold.workflow.jobs import CheckJob, run_job
 
 
 def main(job_json: str) -> int:
@@ -16,4 +13,4 @@ def main(job_json: str) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(exit_status(lambda: main(*sys.argv[1:])))
+    run_job(main)

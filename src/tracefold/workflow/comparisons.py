@@ -1,7 +1,6 @@
 """Plans the config's comparisons. A mistake in one is refused before anything is captured."""
 
 import difflib
-import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,7 @@ from tracefold.errors import InputError
 from tracefold.fingerprints import code_version, stamp
 from tracefold.report.manifest import MANIFEST
 from tracefold.settings import Settings
+from tracefold.workflow.engine import one_of
 from tracefold.workflow.jobs import Job
 from tracefold.workflow.plan import Planned
 
@@ -27,7 +27,7 @@ class ComparisonJobs:
 
     def __init__(self, config: Config, experiments: Mapping[str, Planned]) -> None:
         self.config, self.experiments = config, experiments
-        self.names = "|".join(map(re.escape, config.comparisons)) or "(?!)"
+        self.names = one_of(config.comparisons)
         self.sides = {name: self._sides(name) for name in config.comparisons}
 
     def inputs(self, wildcards: Any) -> list[Path]:

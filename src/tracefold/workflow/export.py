@@ -4,10 +4,10 @@ import sys
 from functools import partial
 from pathlib import Path
 
-from tracefold.errors import InputError, exit_status
+from tracefold.errors import InputError
 from tracefold.export.reports import Cache, readable_form
 from tracefold.parallel import map_with_progress
-from tracefold.workflow.jobs import ExportJob
+from tracefold.workflow.jobs import ExportJob, run_job
 from tracefold.workflow.ledger import stamps_of, write_ledger
 
 
@@ -29,4 +29,4 @@ def _export(report: Path, cache: Cache) -> Path | None:
 
 
 if __name__ == "__main__":
-    sys.exit(exit_status(lambda: main(*sys.argv[1:])))
+    run_job(main)

@@ -1,12 +1,33 @@
-"""What a rule tells its job, as JSON in a param: any change to it runs the job again."""
+"""What a rule tells its job.
 
+A `Job` is JSON in a param, so any change to it runs the job again. Snakemake prints and stores
+params, so what may hold a secret goes into a private file below REQUESTS instead.
+"""
+
+import sys
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 import msgspec
 
+from tracefold.errors import exit_status
+from tracefold.files import atomic
 from tracefold.roofline.roofs import RoofOptions
 from tracefold.settings import Settings
+
+REQUESTS = Path(".snakemake/tracefold")
+
+
+def run_job(main: Callable[..., int]) -> NoReturn:
+    """Call a rule's `main` with the words of its command line."""
+    sys.exit(exit_status(lambda: main(*sys.argv[1:])))
+
+
+def write_request(path: Path, content: bytes) -> None:
+    with atomic(path) as scratch:
+        scratch.touch(mode=0o600)
+        scratch.write_bytes(content)
 
 
 class Job(msgspec.Struct, frozen=True):

@@ -33,9 +33,8 @@ def write_ledger(
     failed: bool = False,
     records: Iterable[Record] = (),
 ) -> None:
-    write_text(
-        path, msgspec.json.encode(Ledger(short_hash(job), stamps, failed, list(records))).decode()
-    )
+    ledger = Ledger(short_hash(job), stamps, failed, list(records))
+    write_text(path, msgspec.json.encode(ledger).decode())
 
 
 def read_ledger(path: Path) -> Ledger:
@@ -48,8 +47,5 @@ def current_ledger(path: Path, job: str) -> Ledger | None:
         ledger = read_ledger(path)
     except (OSError, msgspec.DecodeError):
         return None
-    return (
-        ledger
-        if (ledger.job, ledger.stamps) == (short_hash(job), stamps_of(ledger.stamps))
-        else None
-    )
+    holds = ledger.job == short_hash(job) and ledger.stamps == stamps_of(ledger.stamps)
+    return ledger if holds else None

@@ -1,8 +1,5 @@
 """The `measure_benchmark` rule: which benchmarks get a GPU job, and running one."""
 
-import argparse
-import re
-import sys
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -16,15 +13,15 @@ from tracefold.capture.resources import cpu_resources
 from tracefold.config.benchmarks import Benchmark
 from tracefold.config.model import Config
 from tracefold.config.roofline import RoofKeys
-from tracefold.errors import exit_status
-from tracefold.files import atomic
-from tracefold.workflow.capture import REQUESTS, gpu_job_resources, on_slurm
+from tracefold.workflow.capture import gpu_job_resources
+from tracefold.workflow.engine import forced_rules, keep_going, on_slurm, one_of
+from tracefold.workflow.jobs import REQUESTS, run_job, write_request
 
 RULE = "measure_benchmark"
 
 
-class Job(BaseModel):
-    """A file rather than params, which Snakemake prints and stores: a prefix may hold secrets."""
+class Request(BaseModel):
+    """No `Job`, since a prefix may hold secrets."""
 
     benchmark: Benchmark
     again: bool = False
@@ -45,13 +42,12 @@ class BenchmarkJobs:
 
     def names(self, *kinds: str) -> str:
         """A wildcard constraint for the benchmarks of these kinds."""
-        chosen = [name for name, keys in self.config.benchmarks.items() if keys.kind in kinds]
-        return "|".join(map(re.escape, chosen)) or "(?!)"
+        return one_of(name for name, keys in self.config.benchmarks.items() if keys.kind in kinds)
 
     def receipt(self, wildcards: Any) -> str:
         return str(self.receipts[wildcards.name, self._forced()])
 
-    def measure_job(self, wildcards: Any) -> str:
+    def measure_request(self, wildcards: Any) -> str:
         """A file that does not exist for a finished receipt, which makes the rule unusable."""
         path = REQUESTS / "benchmarks" / wildcards.name / f"{wildcards.attempt}.json"
         # A submitted job reads the Snakefile again, and must run what was asked for at the time.
@@ -60,17 +56,15 @@ class BenchmarkJobs:
         receipt = Path(self.receipt(wildcards))
         if receipt.exists() or receipt.stem != wildcards.attempt:
             return f"{receipt} is up to date: redo it with --forcerun {RULE}"
-        if self.workflow.execution_settings:
-            # One benchmark that cannot start must not cost the others.
-            self.workflow.execution_settings.keep_going = True
-        job = Job(benchmark=self.config.benchmarks[wildcards.name], again=self._forced())
-        return _written(path, job)
+        keep_going(self.workflow)  # one benchmark that cannot start must not cost the others
+        request = Request(benchmark=self.config.benchmarks[wildcards.name], again=self._forced())
+        return _written(path, request)
 
-    def report_job(self, wildcards: Any) -> str:
+    def report_request(self, wildcards: Any) -> str:
         """Named for its content, so that a changed setting draws again."""
-        job = Job(benchmark=self.config.benchmarks[wildcards.name], roof=self.config.roof)
-        name = f"report-{digest_of(job.model_dump(mode='json'))}.json"
-        return _written(REQUESTS / "benchmarks" / wildcards.name / name, job)
+        request = Request(benchmark=self.config.benchmarks[wildcards.name], roof=self.config.roof)
+        name = f"report-{digest_of(request.model_dump(mode='json'))}.json"
+        return _written(REQUESTS / "benchmarks" / wildcards.name / name, request)
 
     def resources(self) -> dict[str, Callable[[Any], Any]]:
         benchmarks = self.config.benchmarks
@@ -86,26 +80,20 @@ class BenchmarkJobs:
         return {key: partial(resource, key) for key in for_gpu}
 
     def _forced(self) -> bool:
-        return RULE in {rule.name for rule in self.workflow.dag.forcerules}
+        return RULE in forced_rules(self.workflow)
 
 
-def _written(path: Path, job: Job) -> str:
-    content = job.model_dump_json().encode()
+def _written(path: Path, request: Request) -> str:
+    content = request.model_dump_json().encode()
     if not path.exists() or path.read_bytes() != content:
-        with atomic(path) as scratch:
-            scratch.touch(mode=0o600)
-            scratch.write_bytes(content)
+        write_request(path, content)
     return str(path)
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("job", type=Path)
-    parser.add_argument("receipt", type=Path)
-    arguments = parser.parse_args()
-    job = Job.model_validate_json(arguments.job.read_bytes())
-    return measure(job.benchmark, arguments.receipt, job.again)
+def main(request_file: str, receipt: str) -> int:
+    request = Request.model_validate_json(Path(request_file).read_bytes())
+    return measure(request.benchmark, Path(receipt), request.again)
 
 
 if __name__ == "__main__":
-    sys.exit(exit_status(main))
+    run_job(main)

@@ -1,18 +1,16 @@
 """The `merge_and_report` rule: all shards' summaries to an experiment's results."""
 
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 from tracefold.analyze.identity import Failure
 from tracefold.analyze.record import Record
-from tracefold.errors import exit_status
 from tracefold.export.reports import Cache
 from tracefold.merge.experiment import Context
 from tracefold.pipeline import Report, exclusive, report_records
 from tracefold.report.manifest import MANIFEST
 from tracefold.report.terminal import report_text
-from tracefold.workflow.jobs import ReportJob
+from tracefold.workflow.jobs import ReportJob, run_job
 from tracefold.workflow.ledger import read_ledger, stamps_of, write_ledger
 
 # The rule's outputs, which Snakemake touches after the job and watches itself.
@@ -50,4 +48,4 @@ def merge_and_report(
 
 
 if __name__ == "__main__":
-    sys.exit(exit_status(lambda: main(*sys.argv[1:])))
+    run_job(main)

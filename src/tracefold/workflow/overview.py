@@ -8,9 +8,9 @@ from typing import Any
 import msgspec
 
 from tracefold.config.model import Config
-from tracefold.errors import InputError, exit_status, explain
+from tracefold.errors import InputError, explain
 from tracefold.fingerprints import code_version, stamp
-from tracefold.workflow.jobs import Job
+from tracefold.workflow.jobs import Job, run_job
 
 MAX_FAILURES_EACH = 10
 
@@ -88,4 +88,4 @@ def _announcement(results: Path) -> str:
 
 
 if __name__ == "__main__":
-    sys.exit(exit_status(lambda: main(*sys.argv[1:])))
+    run_job(main)

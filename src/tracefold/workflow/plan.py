@@ -1,6 +1,5 @@
 """Divides each experiment's traces into shards, and says which of their jobs must run."""
 
-import re
 import sys
 from collections import defaultdict
 from dataclasses import dataclass
@@ -19,6 +18,7 @@ from tracefold.errors import InputError, explain
 from tracefold.fingerprints import code_version, stamp
 from tracefold.read.discover import REPORT, find_traces, format_of
 from tracefold.settings import Settings
+from tracefold.workflow.engine import force, keep_going, one_of
 from tracefold.workflow.jobs import AnalyzeJob, CheckJob, ExportJob, ReportJob
 from tracefold.workflow.ledger import current_ledger
 
@@ -104,41 +104,31 @@ class AnalysisJobs:
     def __init__(self, config: Config, workflow: Any) -> None:
         self.config, self.workflow = config, workflow
         self.experiments = plan_experiments(config)
-        self.names = "|".join(map(re.escape, self.experiments)) or "(?!)"
+        self.names = one_of(self.experiments)
         self.wanted: set[str] = set()
 
     def threads(self, wildcards: Any) -> int:
-        return min(
-            MAX_THREADS, len(self.experiments[wildcards.experiment].shards[wildcards.shard].traces)
-        )
+        shard = self.experiments[wildcards.experiment].shards[wildcards.shard]
+        return min(MAX_THREADS, len(shard.traces))
 
     def export_job(self, wildcards: Any) -> str:
         planned = self.experiments[wildcards.experiment]
-        return ExportJob(
-            planned.results, self.config.nsys, planned.shards[wildcards.shard].reports
-        ).as_json()
+        reports = planned.shards[wildcards.shard].reports
+        return ExportJob(planned.results, self.config.nsys, reports).as_json()
 
     def export_inputs(self, wildcards: Any) -> list[Path]:
-        planned = self.experiments[wildcards.experiment]
-        self._run_unless_current(
-            planned.ledger("export", wildcards.shard), self.export_job(wildcards)
-        )
-        capture = planned.shards[wildcards.shard].capture
+        planned, shard = self.experiments[wildcards.experiment], wildcards.shard
+        self._run_unless_current(planned.ledger("export", shard), self.export_job(wildcards))
+        capture = planned.shards[shard].capture
         return [capture.receipt] if capture else []
 
     def analyze_job(self, wildcards: Any) -> str:
         return self._analyze_job(self.experiments[wildcards.experiment], wildcards.shard)
 
     def analyze_inputs(self, wildcards: Any) -> list[Path]:
-        planned = self.experiments[wildcards.experiment]
-        self._run_unless_current(
-            planned.ledger("analyze", wildcards.shard), self.analyze_job(wildcards)
-        )
-        inputs = (
-            [planned.ledger("export", wildcards.shard)]
-            if planned.shards[wildcards.shard].reports
-            else []
-        )
+        planned, name = self.experiments[wildcards.experiment], wildcards.shard
+        self._run_unless_current(planned.ledger("analyze", name), self.analyze_job(wildcards))
+        inputs = [planned.ledger("export", name)] if planned.shards[name].reports else []
         # The trace that lends its ranges may be another experiment's capture.
         donor = planned.settings.labels_from
         return inputs + [
@@ -155,12 +145,9 @@ class AnalysisJobs:
     def report_inputs(self, wildcards: Any) -> dict[str, list[Path]]:
         planned = self.experiments[wildcards.experiment]
         self.wanted.add(wildcards.experiment)
-        if self.workflow.execution_settings:
-            # One experiment's bad trace must not cost the others, whatever the profile.
-            self.workflow.execution_settings.keep_going = True
-        self._run_unless_current(
-            planned.results / ".tracefold/report.json", self.report_job(wildcards)
-        )
+        keep_going(self.workflow)  # one experiment's bad trace must not cost the others
+        ledger = planned.results / ".tracefold/report.json"
+        self._run_unless_current(ledger, self.report_job(wildcards))
         return {
             "shards": [planned.ledger("analyze", shard) for shard in planned.shards],
             "ceilings": ceilings_files(self.config),
@@ -231,4 +218,4 @@ class AnalysisJobs:
         if self.workflow.is_main_process:
             ledger = current_ledger(path, job)
             if not ledger or ledger.failed:
-                self.workflow.dag.forcefiles.add(str(path))
+                force(self.workflow, path)

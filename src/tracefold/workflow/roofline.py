@@ -1,30 +1,25 @@
 """The `roofline` rule: each entry of `rooflines` to its tables, figures and page."""
 
-import json
 import re
-import sys
 from pathlib import Path
 from typing import Any
 
 from tracefold.config.model import Config
-from tracefold.config.roofline import RoofKeys, Roofline, roof_files, roof_options
-from tracefold.config.section import Section
-from tracefold.errors import InputError, exit_status
+from tracefold.config.roofline import RoofKeys, roof_files, roof_options
 from tracefold.fingerprints import code_version, stamp
-from tracefold.roofline.roofs import find_peaks
+from tracefold.roofline.roofs import RoofOptions, find_peaks
 from tracefold.roofline_files.inputs import input_files
 from tracefold.roofline_files.results import Presentation, roofline_from_files
+from tracefold.workflow.engine import one_of
+from tracefold.workflow.jobs import Job, run_job
 
 
-class Job(Section):
-    """Passed as a param, so that any change to it draws the roofline again."""
-
-    results: Path
-    name: str
-    roof: RoofKeys
-    keys: Roofline
-    # Snakemake would miss a file that is replaced by an older one.
-    stamps: list[str | None]
+class RooflineJob(Job, frozen=True):
+    files: list[Path]
+    roof: RoofOptions
+    presentation: Presentation
+    useful: str | None
+    stamps: list[str | None]  # Snakemake would miss a file that is replaced by an older one
     version: str
 
 
@@ -33,7 +28,7 @@ class RooflineJobs:
 
     def __init__(self, config: Config) -> None:
         self.config = config
-        self.names = "|".join(map(re.escape, config.rooflines)) or "(?!)"
+        self.names = one_of(config.rooflines)
         self.files = {
             name: input_files(keys.files) + roof_files(config.roof, keys)
             for name, keys in config.rooflines.items()
@@ -46,36 +41,28 @@ class RooflineJobs:
         return self.files[wildcards.name]
 
     def job(self, wildcards: Any) -> str:
-        return Job(
-            results=self.config.results,
-            name=wildcards.name,
-            roof=self.config.roof,
-            keys=self.config.rooflines[wildcards.name],
-            stamps=list(map(stamp, self.inputs(wildcards))),
-            version=code_version(),
-        ).model_dump_json()
+        config, keys = self.config, self.config.rooflines[wildcards.name]
+        presentation = Presentation(
+            keys.labels, keys.title, keys.x_label, keys.compare or (), keys.too_short_ms, keys.tag
+        )
+        return RooflineJob(
+            config.results / wildcards.name,
+            keys.files,
+            roof_options(config.results, config.roof, keys),
+            presentation,
+            keys.useful.pattern if keys.useful else None,
+            list(map(stamp, self.inputs(wildcards))),
+            code_version(),
+        ).as_json()
 
 
-def draw(job_json: str) -> int:
-    """A broken file is left to `check`, since Snakemake deletes the outputs of a job that fails."""
-    job = Job.model_validate_json(job_json)
-    keys = job.keys
-    presentation = Presentation(
-        keys.labels, keys.title, keys.x_label, keys.compare or (), keys.too_short_ms, keys.tag
-    )
-    options = roof_options(job.results, job.roof, keys)
-    roofline_from_files(keys.files, job.results / job.name, options, presentation, keys.useful)
-    return 0
-
-
-def check(findings: str) -> int:
-    errors = [
-        f["text"] for f in json.loads(Path(findings).read_bytes()) if f["severity"] == "error"
-    ]
-    if errors:
-        raise InputError("\n".join(errors))
+def main(job_json: str) -> int:
+    """A broken file is left to `check_roofline`: Snakemake deletes a failed job's outputs."""
+    job = RooflineJob.from_json(job_json)
+    useful = None if job.useful is None else re.compile(job.useful)
+    roofline_from_files(job.files, job.results, job.roof, job.presentation, useful)
     return 0
 
 
 if __name__ == "__main__":
-    sys.exit(exit_status(lambda: {"draw": draw, "check": check}[sys.argv[1]](sys.argv[2])))
+    run_job(main)

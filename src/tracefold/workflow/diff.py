@@ -1,0 +1,22 @@
+"""The `diff` rule: two results folders to their comparison."""
+
+from tracefold.diff.compare import compare
+from tracefold.diff.gate import judge
+from tracefold.diff.output import write_comparison
+from tracefold.diff.sides import stored_side
+from tracefold.export.reports import Cache
+from tracefold.pipeline import exclusive
+from tracefold.workflow.comparisons import CompareJob
+from tracefold.workflow.jobs import run_job
+
+
+def main(job_json: str) -> int:
+    job = CompareJob.from_json(job_json)
+    comparison = compare(*(stored_side(name, folder) for name, folder in job.sides))
+    with exclusive(Cache(job.results)):
+        print(write_comparison(job.results, comparison, judge(comparison, job.fail_above)), end="")
+    return 0
+
+
+if __name__ == "__main__":
+    run_job(main)
