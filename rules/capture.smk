@@ -1,7 +1,7 @@
 import re
 from functools import partial
 
-from tracefold.workflow.capture import CaptureJobs, gpu_job_resources
+from tracefold.workflow.capture import CaptureJobs
 
 CAPTURE_JOBS = CaptureJobs(CONFIG, workflow)
 TARGETS += CAPTURE_JOBS.receipts
@@ -25,7 +25,7 @@ rule record_capture:
     conda:
         partial(CAPTURE_JOBS.conda_env, default=ROOT / "envs/gpu.yaml")
     resources:
-        **gpu_job_resources(CONFIG, workflow, CAPTURE_JOBS.shape),
+        **CAPTURE_JOBS.resources(),
     params:
         python=PYTHON,
         reason=CAPTURE_JOBS.reason,

@@ -2,14 +2,29 @@
 
 import io
 import sys
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterable
 
 GATE_FAILED = 1
 BAD_INPUT = 2
+MAX_FILES_NAMED = 3
 
 
 class InputError(Exception):
     """Bad input. The message names the file, the cause and, where there is one, the remedy."""
+
+
+def by_cause(messages: Iterable[str]) -> list[str]:
+    """Messages of the form `file: cause`, with one line for a cause that many files share."""
+    alike = defaultdict(list)
+    for message in messages:
+        alike[message.partition(": ")[2] or message].append(message)
+    lines = []
+    for same in alike.values():
+        if len(same) > MAX_FILES_NAMED:
+            same = [same[0].replace(": ", f" and {len(same) - 1:,} more: ", 1)]
+        lines += same
+    return lines
 
 
 def exit_status(command: Callable[[], int]) -> int:

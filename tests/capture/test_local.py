@@ -6,14 +6,21 @@ import shutil
 import signal
 import subprocess
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from support.capturing import CANARY, contents, exported, finish, is_running, unpacked, wait_until
 from support.tools import require, tracefold
 
+from tracefold.analyze.trace import analyze_traces
 from tracefold.capture import store
 from tracefold.capture.record import Conditions, record
+from tracefold.config.model import parse_config
 from tracefold.errors import InputError
+from tracefold.export.reports import Cache
+from tracefold.workflow.jobs import ReportJob
+from tracefold.workflow.merge_and_report import merge_and_report
+from tracefold.workflow.plan import AnalysisJobs
 
 pytestmark = pytest.mark.usefixtures("nsys", "here")
 
@@ -129,13 +136,13 @@ mkdir $gpus; echo {name} $WORLD_SIZE >> runs; sleep 1; rmdir $gpus
 """
 
 
-def test_two_runs_at_once_share_no_gpu_and_make_each_capture_once(here):
+def test_two_runs_at_once_share_no_gpu_and_make_each_capture_once(here, plan):
     experiment = {"command": EXCLUSIVE, "world_sizes": [1, 2], "ranks": 0, "grid": {"name": "a"}}
     here.configure({"experiments": {"mine": experiment}})
     for run in [here.start("capture", "--cores", "2", "--nolock") for _ in range(2)]:
         finish(run)
     assert sorted(Path("runs").read_text().splitlines()) == ["a 1", "a 2"]
-    assert here.due("capture") == {}
+    assert all(map(store.is_current, plan(**experiment)))
 
 
 def test_a_killed_job_leaves_no_rank_and_the_next_run_recovers(here):
@@ -156,6 +163,24 @@ def test_a_killed_job_leaves_no_rank_and_the_next_run_recovers(here):
     assert json.loads(Path("captures/mine/np1/receipt.json").read_text())["world_size"] == 1
     left = {path.name for path in Path("captures/mine").iterdir()}
     assert left <= {"np1", "np1.receipt.json", ".np1.lock"}
+
+
+def test_ranks_left_out_are_not_missing_even_if_the_capture_holds_them(here, plan):
+    [capture] = plan(world_sizes=2)
+    make(capture)
+    shutil.copyfile(Path(__file__).with_name("data") / capture.traces[0].name, capture.traces[0])
+
+    def kinds_of_findings(ranks):
+        experiment = {"command": "python train.py", "world_sizes": 2, "ranks": ranks}
+        config = parse_config({"experiments": {"mine": experiment}}, "config.yaml")
+        job = ReportJob.from_json(
+            AnalysisJobs(config, None).report_job(SimpleNamespace(experiment="mine"))
+        )
+        records = analyze_traces(capture.traces[:1], job.settings, Cache(job.results), 1)
+        return {finding.kind for finding in merge_and_report(job, records, [], 1).findings}
+
+    assert "missing_ranks" in kinds_of_findings("all")
+    assert "missing_ranks" not in kinds_of_findings(0)
 
 
 def test_doctor_makes_a_report_and_finds_what_would_fail(here):

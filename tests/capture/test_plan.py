@@ -7,16 +7,16 @@ from hypothesis import strategies as st
 
 from tracefold.capture import nsys, slurm
 from tracefold.capture.plan import planned_captures
-from tracefold.capture.resources import gpu_resources
+from tracefold.capture.resources import gpu_resources, why_never
 from tracefold.config.capture import NsysOptions, duration_s
 from tracefold.config.model import parse_config
 from tracefold.errors import InputError
 
-# In the form of `sinfo -o %P|%D|%G|%c|%m|%l`.
+# In the form of `sinfo -o %P|%G|%c|%m|%l`.
 SINFO = """\
-cpu*|100|(null)|128|250000|2-00:00:00
-gpu|16|gpu:h100:8(S:0-1),nvme:1|112|1000000|30:00
-gpu|4|gpu:a100:4(S:1,3),shard:a100:16|64+|500000+|30:00
+cpu*|(null)|128|250000|2-00:00:00
+gpu|gpu:h100:8(S:0-1),nvme:1|112|1000000|30:00
+gpu|gpu:a100:4(S:1,3),shard:a100:16|64+|500000+|30:00
 """
 
 
@@ -41,6 +41,11 @@ def test_a_grid_expands_into_variants_whatever_its_order(plan):
     ]
 
 
+def test_a_plain_value_may_stand_inside_quotes(plan):
+    [capture] = plan(command="""x '{"batch": {n}}' {name}""", grid={"n": 8, "name": "a b"})
+    assert capture.keys.command == """x '{"batch": 8}' 'a b'"""
+
+
 def test_other_braces_stay_as_typed(plan):
     command = """awk '{print $1}' ${world_size} {a,b} '{"x": 1}' {unknown}"""
     assert plan(command=command)[0].keys.command == command
@@ -51,6 +56,9 @@ def test_other_braces_stay_as_typed(plan):
     [
         ("module purge\nmodule load cuda\n", "module purge\nmodule load cuda &&"),
         ("conda activate torch &&", "conda activate torch &&"),
+        ("module load cuda  # for nsys\n# that's all\n", "module load cuda &&"),
+        ("if [ -e env ]; then . env; fi", "if [ -e env ]; then . env; fi &&"),
+        ("env A='b #c'", "env A='b #c'"),
         (
             "module load apptainer; apptainer exec x.sif",
             "module load apptainer; apptainer exec x.sif",
@@ -76,6 +84,9 @@ def test_traced_ranks_apply_to_the_world_sizes_that_have_them(plan):
         ({"world_sizes": [1, 4], "ranks": [3]}, "names no rank of world size 1"),
         ({"grid": {"batch": [1, 2]}}, "write {batch} in the command"),
         ({"environment": {"RANK": 0}}, "tracefold sets RANK"),
+        ({"environment": {"CUDA_VISIBLE_DEVICES": 0}}, "set it in your shell"),
+        ({"command": 'x --name "{a}"', "grid": {"a": "$(b)"}}, "{a} stands inside quotes"),
+        ({"nsys": {"flags": "--capture-range-end repeat:3"}}, "several reports for a rank"),
         ({"nsys": {"flags": "--env-var=TOKEN=x"}}, "--env-var cannot be used"),
         (
             {"command": "{a}{b}", "grid": {"a": [*range(200)], "b": [*range(200)]}},
@@ -134,6 +145,23 @@ def test_what_the_config_leaves_open_comes_from_the_partition(resources):
 def test_a_job_that_could_never_run_is_refused(resources, cluster, message):
     with pytest.raises(InputError, match=message):
         resources(1, **cluster)
+
+
+def test_a_python_that_no_job_could_start_is_refused(resources, monkeypatch):
+    monkeypatch.setattr("sys.executable", "/home/me/my env/bin/python")
+    with pytest.raises(InputError, match="without spaces"):
+        resources(1)
+
+
+def test_a_job_beyond_the_partitions_time_limit_would_wait_for_ever(resources, monkeypatch):
+    monkeypatch.setattr(slurm, "objection", lambda *_: None)
+    assert why_never(resources(1, time="31m")) == "the partition's time limit is 30 minutes"
+    assert why_never(resources(1, time="31m", qos="long")) is None
+    assert why_never(resources(1)) is None
+
+
+def test_a_capture_range_among_the_flags_does_not_kill_the_program():
+    assert "--capture-range-end=stop" in nsys.profile_flags(NsysOptions(flags="-c cudaProfilerApi"))
 
 
 def test_users_nsys_flags_replace_the_defaults():

@@ -37,9 +37,12 @@ def test_a_dead_rank_is_named_and_the_other_world_sizes_are_reported(project, cl
     stand_in.write_text(STAND_IN.format(nsys=nsys, data=Path(__file__).with_name("data")))
     stand_in.chmod(0o755)
     (project.folder / "break_np3_rank2").touch()
+    # As when someone edits the program while the sweep runs.
+    experiment = {"command": "python train.py; echo >> edited", "inputs": "edited"}
+    (project.folder / "edited").touch()
     project.configure(
         {
-            "experiments": {"mine": {"command": "python train.py", "world_sizes": [1, 3]}},
+            "experiments": {"mine": experiment | {"world_sizes": [1, 3, 64]}},
             "cluster": {"gpus_per_node": 2, "analysis_partition": "cpu"},
             "nsys": str(stand_in),
         }
@@ -52,12 +55,15 @@ def test_a_dead_rank_is_named_and_the_other_world_sizes_are_reported(project, cl
     assert not any(is_running(project.seen(3, rank)["pid"]) for rank in (0, 1))
     assert not list((project.folder / "captures/mine").glob("np3*/*.nsys-rep"))
     results = project.folder / "results/mine"
-    assert "world size 3" in (results / "findings.json").read_text()
+    assert "error: mine/np64 can never run: the partition has too few nodes" in output
+    findings = (results / "findings.json").read_text()
+    assert [size for size in (1, 3, 64) if f"world size {size}, whose" in findings] == [3, 64]
     assert (results / "report_np1_rank0.csv").exists()
 
+    (project.folder / "edited").write_text("")
     project.configure(
         {
-            "experiments": {"mine": {"command": "python train.py"}},
+            "experiments": {"mine": experiment},
             "cluster": {"analysis_partition": "cpu"},
             "nsys": str(stand_in),
         }
@@ -79,7 +85,15 @@ def test_a_cancelled_retry_leaves_the_capture_whole(project, cluster):
     project.configure(
         {"experiments": {"mine": experiment}, "cluster": {"gpus_per_node": 1, "launcher": "mpirun"}}
     )
-    project.snakemake("capture", "--profile", "slurm")
+    # A dry run, which knows nothing of Slurm, must not change a job that waits in the queue.
+    cluster.ask("scontrol", "update", "PartitionName=gpu", "State=DOWN")
+    first = project.start("capture", "--profile", "slurm")
+    try:
+        wait_until(lambda: cluster.ask("squeue", "-h"))
+        assert project.due("capture") == {"mine/np2": "it is new"}
+    finally:
+        cluster.ask("scontrol", "update", "PartitionName=gpu", "State=UP")
+    finish(first)
     folder = project.folder / "captures/mine/np2"
     assert [rank.node for rank in read_receipt(folder / "receipt.json").ranks] == ["n1", "n2"]
     before = contents(folder)
@@ -99,6 +113,13 @@ def test_a_cancelled_retry_leaves_the_capture_whole(project, cluster):
         folder / f"report_np2_rank{rank}.nsys-rep" for rank in (0, 1)
     ]
     assert project.due("capture", "--profile", "slurm") == {}
+
+
+def test_a_mistyped_partition_is_one_message(project):
+    project.configure({"experiments": {"a": {"command": "true"}}, "cluster": {"partition": "gup"}})
+    output = project.snakemake("--profile", "slurm", succeeds=False)
+    assert "tracefold: error: cluster: Slurm has no partition 'gup'" in output
+    assert "Traceback" not in output
 
 
 def test_doctor_has_slurm_judge_each_job_and_queues_none(project, cluster, monkeypatch):

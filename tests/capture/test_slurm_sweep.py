@@ -6,7 +6,7 @@ import subprocess
 import pytest
 from support import slurm
 from support.capturing import CANARY, Project, contents, exported, unpacked
-from support.tools import ROOT
+from support.tools import ROOT, tracefold
 
 from tracefold.capture.receipt import read_receipt
 
@@ -77,10 +77,17 @@ def test_each_of_15_reports_is_its_ranks_and_holds_no_canary(project, nsys, tmp_
 
 
 def test_no_other_file_that_the_run_leaves_holds_a_canary(project):
-    folders = ["captures", "logs", ".snakemake/log", ".snakemake/metadata"]
+    folders = ["captures", "logs", ".snakemake"]
     files = [p for name in folders for p in (project.folder / name).rglob("*") if p.is_file()]
     assert len(files) > 15
     assert [path for path in files if CANARY.encode() in path.read_bytes()] == []
+
+
+def test_many_ranks_without_gpu_work_get_one_message(project, tmp_path):
+    done = tracefold("report", project.folder / "captures/mine/np6", "-o", tmp_path)
+    assert done.returncode == 2
+    assert done.stderr.count("no GPU work") == 1
+    assert "rank0.nsys-rep and 5 more: no GPU work" in done.stderr
 
 
 def test_the_receipt_tells_what_ran(project):
@@ -95,8 +102,11 @@ def test_the_receipt_tells_what_ran(project):
         assert subprocess.check_output(["sha256sum", path], text=True).split()[0] == record.sha256
 
 
-def test_a_reinstall_redoes_no_capture(project, tmp_path):
+def test_a_reinstall_other_settings_and_a_touched_input_redo_no_capture(project, tmp_path):
     """A new release in a new place, with other rule text, scripts and conda environment."""
+    changed = EXPERIMENT | {"warmup_times": 2, "module": "MoE", "time": "5m"}
+    project.configure({"experiments": {"mine": changed}, "cluster": {"gpus_per_node": 2}})
+    (project.folder / "train.py").touch()
     for name in ("src", "rules", "scripts", "envs", "config", "Snakefile"):
         (shutil.copytree if (ROOT / name).is_dir() else shutil.copy)(ROOT / name, tmp_path / name)
     for name, old, new in [
@@ -111,13 +121,6 @@ def test_a_reinstall_redoes_no_capture(project, tmp_path):
         (tmp_path / name).write_text(text.replace(old, new))
     arguments = ["--profile", "slurm", "--snakefile", tmp_path / "Snakefile"]
     assert project.due(*arguments, PYTHONPATH=str(tmp_path / "src")) == {}
-
-
-def test_report_and_cluster_settings_and_a_touched_input_redo_no_capture(project):
-    changed = EXPERIMENT | {"warmup_times": 2, "module": "MoE", "time": "5m"}
-    project.configure({"experiments": {"mine": changed}, "cluster": {"gpus_per_node": 2}})
-    (project.folder / "train.py").touch()
-    assert project.due("--profile", "slurm") == {}
 
 
 def test_a_request_redoes_what_it_names(project):

@@ -100,6 +100,18 @@ def test_the_workflows_own_output_is_no_input(stored, plan):
     assert not [path for path in paths if path.startswith("captures")]
 
 
+def test_the_workflows_config_is_an_input_only_by_name(here, plan):
+    here.configure({"experiments": {"mine": {"command": "python train.py"}}})
+    Path("config/model.yaml").write_text("experiments: [a, b]")
+
+    def found(*inputs):
+        return list(input_records(plan(inputs=list(inputs))[0].keys, [], {}))
+
+    assert found("train.py", "config") == ["train.py", "config/model.yaml"]
+    assert found("config/*.yaml") == ["config/model.yaml"]
+    assert found("config/config.yaml") == ["config/config.yaml"]
+
+
 def test_a_missing_input_is_named(plan):
     with pytest.raises(InputError, match=r"trian\.py: listed in"):
         store.why_due(plan(inputs="trian.py")[0])

@@ -9,7 +9,7 @@ import tempfile
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from tracefold.capture import slurm, store
 from tracefold.capture.gpus import visible_gpus
@@ -17,24 +17,12 @@ from tracefold.capture.launch import Placement
 from tracefold.capture.plan import PlannedCapture
 from tracefold.capture.record import Conditions, run_command
 from tracefold.capture.redact import redact
-from tracefold.capture.resources import cpu_resources, gpu_resources
+from tracefold.capture.resources import cpu_resources, gpu_resources, sbatch_flags, why_never
 from tracefold.capture.scrub import scrub
 from tracefold.config.capture import CaptureKeys
 from tracefold.config.model import Config
 from tracefold.errors import InputError
 from tracefold.export.locate import find_nsys
-
-SBATCH_FLAGS = {
-    "slurm_partition": "--partition",
-    "slurm_account": "--account",
-    "qos": "--qos",
-    "constraint": "--constraint",
-    "nodes": "--nodes",
-    "gres": "--gres",
-    "cpus_per_task": "--cpus-per-task",
-    "mem_mb": "--mem",
-    "runtime": "--time",
-}
 
 
 class Verdict(NamedTuple):
@@ -95,18 +83,11 @@ def check_slurm(config: Config, captures: list[PlannedCapture]) -> Iterator[Verd
         if resources not in jobs.values():
             jobs[capture.name] = resources
     for name, resources in jobs.items():
-        flags = _sbatch_flags(resources)
-        try:
-            slurm.ask("sbatch", "--test-only", *flags, "--wrap=true")
-        except InputError as error:
-            yield Verdict("FAIL", f"{name} ({shlex.join(flags)}): {error}")
+        flags = sbatch_flags(resources)
+        if cause := why_never(resources) or slurm.objection(*flags):
+            yield Verdict("FAIL", f"{name} ({shlex.join(flags)}): {cause}")
         else:
             yield Verdict("ok", f"would run {name}: {shlex.join(flags)}")
-
-
-def _sbatch_flags(resources: dict[str, Any]) -> list[str]:
-    flags = [f"{flag}={resources[key]}" for key, flag in SBATCH_FLAGS.items() if resources.get(key)]
-    return flags + shlex.split(resources.get("slurm_extra", ""))
 
 
 def check_captures(config: Config, captures: list[PlannedCapture]) -> Iterator[Verdict]:

@@ -10,7 +10,9 @@ from pathlib import Path
 
 from tracefold.capture.receipt import FileRecord
 from tracefold.config.capture import CaptureKeys
+from tracefold.config.model import parse_config
 from tracefold.errors import InputError
+from tracefold.yamlfile import read_yaml
 
 SETTINGS = {"command", "prefix", "environment", "nsys", "gpus_per_rank", "launcher_flags"}
 
@@ -34,11 +36,13 @@ def input_records(
     skipped = {folder.resolve() for folder in generated}
     records = {}
     for pattern in filter(None, [*keys.inputs, keys.conda_env]):
-        for path in _files(pattern.expanduser(), skipped):
+        for path in sorted(_files(pattern.expanduser(), skipped)):
+            if path != pattern.expanduser() and _is_workflow_config(path):
+                continue
             before = known.get(str(path))
             trusted = before if before and before.size_bytes >= ALWAYS_HASH_BELOW_BYTES else None
             records[str(path)] = file_record(path, trusted)
-    return dict(sorted(records.items()))
+    return records
 
 
 def file_record(path: Path, known: FileRecord | None = None) -> FileRecord:
@@ -75,6 +79,18 @@ def _files(pattern: Path, skipped: set[Path]) -> Iterator[Path]:
             ]
             paths = (Path(folder, name) for name in names if name[0] != ".")
             yield from filter(Path.is_file, paths)
+
+
+def _is_workflow_config(path: Path) -> bool:
+    """As part of `inputs: .` it would redo every capture for a world size or a report setting."""
+    if path.suffix not in (".yaml", ".yml", ".json"):
+        return False
+    if path.stat().st_size >= ALWAYS_HASH_BELOW_BYTES or b"experiments" not in path.read_bytes():
+        return False
+    try:
+        return bool(parse_config(read_yaml(path), str(path)).experiments)
+    except InputError:
+        return False
 
 
 def _is_generated(path: Path, skipped: set[Path]) -> bool:

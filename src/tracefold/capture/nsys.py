@@ -23,10 +23,11 @@ def profile_flags(options: NsysOptions) -> list[str]:
         "--wait": "primary",
     }
     if options.capture_range == "cudaProfilerApi":
-        own |= {"--capture-range": "cudaProfilerApi", "--capture-range-end": "stop"}
+        own["--capture-range"] = "cudaProfilerApi"
     elif options.capture_range:
-        own |= {"--capture-range": "nvtx", "--capture-range-end": "stop"}
-        own["--nvtx-capture"] = options.capture_range
+        own |= {"--capture-range": "nvtx", "--nvtx-capture": options.capture_range}
+    if options.capture_range or "--capture-range" in _names(options):
+        own["--capture-range-end"] = "stop"  # By default nsys would also kill the program.
     if options.gpu_metrics:
         own["--gpu-metrics-devices"] = "cuda-visible"
     return [*_not_replaced(own, options), *options.flags]

@@ -5,7 +5,6 @@ import itertools
 import math
 import re
 import shlex
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -65,7 +64,7 @@ def planned_captures(config: Config) -> list[PlannedCapture]:
                 )
             owners[variant.lower()] = name
             for world_size in experiment.world_sizes:
-                keys = _fill_in(experiment, parameters | {"world_size": str(world_size)})
+                keys = _fill_in(name, experiment, parameters | {"world_size": str(world_size)})
                 folder = config.captures / variant / f"np{world_size}"
                 captures.append(
                     PlannedCapture(name, variant, parameters, world_size, keys, folder, generated)
@@ -88,18 +87,35 @@ def _slug(value: str) -> str:
     return value if plain == value else f"{plain}_{hashlib.sha256(value.encode()).hexdigest()[:6]}"
 
 
-def _fill_in(keys: CaptureKeys, values: dict[str, str]) -> CaptureKeys:
-    def fill(template: object, quote: Callable[[str], str] = str) -> str:
-        return PLACEHOLDER.sub(
-            lambda found: quote(values[found[1]]) if found[1] in values else found[0], str(template)
-        )
+def _fill_in(experiment: str, keys: CaptureKeys, values: dict[str, str]) -> CaptureKeys:
+    def fill(template: object) -> str:
+        return PLACEHOLDER.sub(lambda found: values.get(found[1], found[0]), str(template))
+
+    def as_word(found: re.Match[str]) -> str:
+        if (value := values.get(found[1])) is None:
+            return found[0]
+        if shlex.quote(value) != value and _ends_inside_quotes(found.string[: found.start()]):
+            raise InputError(
+                f"experiments.{experiment}: {found[0]} stands inside quotes, where its value "
+                f"{value!r} would not arrive as it is. Leave the quotes out, or pass it through "
+                "`environment`"
+            )
+        return shlex.quote(value)
 
     own = {name: getattr(keys, name) for name in CaptureKeys.model_fields}
     own.update(
-        command=fill(keys.command, shlex.quote),
-        prefix=fill(keys.prefix, shlex.quote),
+        command=PLACEHOLDER.sub(as_word, str(keys.command)),
+        prefix=PLACEHOLDER.sub(as_word, keys.prefix),
         environment={name: fill(value) for name, value in keys.environment.items()},
         inputs=[Path(fill(path)) for path in keys.inputs],
         grid={},
     )
     return CaptureKeys.model_construct(**own)
+
+
+def _ends_inside_quotes(shell_text: str) -> bool:
+    try:
+        shlex.split(shell_text, comments=True)
+    except ValueError:
+        return True
+    return False

@@ -1,7 +1,9 @@
 """What jobs ask Slurm for, as Snakemake resources."""
 
 import math
+import re
 import shlex
+import sys
 from typing import Any
 
 from tracefold.capture import slurm
@@ -12,6 +14,21 @@ from tracefold.errors import InputError
 DEFAULT_TIME_S = 3600
 MAX_DEFAULT_CPUS_PER_GPU = 8
 MEMORY_SHARE = 0.9
+
+SBATCH_FLAGS = {
+    "slurm_partition": "--partition",
+    "slurm_account": "--account",
+    "qos": "--qos",
+    "constraint": "--constraint",
+    "nodes": "--nodes",
+    "gres": "--gres",
+    "cpus_per_task": "--cpus-per-task",
+    "mem_mb": "--mem",
+    "runtime": "--time",
+}
+
+# sbatch accepts such a job by default, and it then waits for ever.
+BEYOND_THE_PARTITION = re.compile("node configuration is not available|Node count specification")
 
 # Snakemake leaves out a resource that is null, but wants a number for those that have units.
 NO_RESOURCES: dict[str, Any] = {"mem_mb": 0, "runtime": 0} | dict.fromkeys(
@@ -44,6 +61,11 @@ def gpu_resources(
     """
     if not on_slurm:
         return dict(NO_RESOURCES)
+    if re.search(r"""[\s'"$&;()]""", sys.executable):
+        raise InputError(
+            f"{sys.executable}: Snakemake leaves this path unquoted in Slurm jobs, which then "
+            "cannot start. Install tracefold in a folder without spaces or quotes in its path"
+        )
     cluster = config.cluster
     partition = slurm.partition(cluster.partition, cluster.gpu_type)
     if not partition.gpus_per_node:
@@ -83,6 +105,24 @@ def gpu_resources(
         "qos": cluster.qos,
         "constraint": cluster.constraint,
     }
+
+
+def sbatch_flags(resources: dict[str, Any]) -> list[str]:
+    flags = [f"{flag}={resources[key]}" for key, flag in SBATCH_FLAGS.items() if resources.get(key)]
+    return flags + shlex.split(resources.get("slurm_extra", ""))
+
+
+def why_never(resources: dict[str, Any]) -> str | None:
+    """Why Slurm would leave this job in its queue for ever, if it would."""
+    if BEYOND_THE_PARTITION.search(slurm.objection(*sbatch_flags(resources)) or ""):
+        return "the partition has too few nodes with these GPUs, CPUs and memory"
+    name = resources.get("slurm_partition")
+    # A quality of service can lift the limit, and of several partitions one may do.
+    if not resources.get("qos") and "," not in (name or ""):
+        limit_s = slurm.partition(name, None).time_limit_s
+        if limit_s and resources["runtime"] * 60 > limit_s:
+            return f"the partition's time limit is {limit_s // 60} minutes"
+    return None
 
 
 def _given(**resources: Any) -> dict[str, Any]:

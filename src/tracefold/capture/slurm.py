@@ -14,7 +14,6 @@ class Partition:
     """A partition, as far as its nodes with the most GPUs go."""
 
     name: str
-    nodes: int
     gpus_per_node: int
     cpus_per_node: int
     memory_mb_per_node: int
@@ -44,21 +43,20 @@ def ask(*command: str) -> str:
 @functools.cache
 def partition(name: str | None, gpu_type: str | None = None) -> Partition:
     """The named partition, or Slurm's default. `a,b` names several, as for sbatch."""
-    return parse_partition(ask("sinfo", "-ahe", "-o", "%P|%D|%G|%c|%m|%l"), name, gpu_type)
+    return parse_partition(ask("sinfo", "-ahe", "-o", "%P|%G|%c|%m|%l"), name, gpu_type)
 
 
 def parse_partition(sinfo: str, name: str | None, gpu_type: str | None) -> Partition:
-    rows = [line.split("|") for line in sinfo.splitlines() if line.count("|") == 5]
+    rows = [line.split("|") for line in sinfo.splitlines() if line.count("|") == 4]
     kinds = [
         Partition(
             label.rstrip("*"),
-            int(nodes),
             _gpus(gres, gpu_type),
             int(cpus.rstrip("+")),
             int(memory_mb.rstrip("+")),
             duration_s(limit) if limit[:1].isdigit() else None,
         )
-        for label, nodes, gres, cpus, memory_mb, limit in rows
+        for label, gres, cpus, memory_mb, limit in rows
         if (label.rstrip("*") in name.split(",") if name else label.endswith("*"))
     ]
     if not kinds:
@@ -69,7 +67,6 @@ def parse_partition(sinfo: str, name: str | None, gpu_type: str | None) -> Parti
     largest = [kind for kind in kinds if kind.gpus_per_node == most]
     return Partition(
         name or largest[0].name,
-        sum(kind.nodes for kind in largest),
         most,
         min(kind.cpus_per_node for kind in largest),
         min(kind.memory_mb_per_node for kind in largest),
@@ -80,6 +77,16 @@ def parse_partition(sinfo: str, name: str | None, gpu_type: str | None) -> Parti
 def _gpus(gres: str, gpu_type: str | None) -> int:
     found = re.findall(r"(?:^|,)gpu:(?:([^:,(]+):)?(\d+)(?=$|[,(])", gres)
     return sum(int(count) for kind, count in found if gpu_type in (None, kind))
+
+
+@functools.cache
+def objection(*sbatch_flags: str) -> str | None:
+    """What Slurm has against such a job. Nothing is queued."""
+    try:
+        ask("sbatch", "--test-only", *sbatch_flags, "--wrap=true")
+    except InputError as error:
+        return str(error)
+    return None
 
 
 def allocation(job: str) -> Allocation:

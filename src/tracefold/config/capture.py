@@ -18,7 +18,11 @@ from pydantic import (
 from tracefold.config.section import ONE_OR_MORE, Section
 
 SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
-SETUP_COMMAND = re.compile(r"\s*(module|ml|source|\.|export|cd|\w+ activate|spack load)\s")
+SETUP_COMMAND = re.compile(
+    r"\s*(module|ml|source|\.|export|unset|set|eval|ulimit|umask|cd|\w+ activate|spack load"
+    r"|fi|done|esac)(\s|$)"
+)
+CLOSING_COMMENT = re.compile(r"""^\s*#.*|\s#[^'"]*$""")
 RESERVED_NSYS_FLAGS = re.compile(
     r"-[oen].*|--(output|env-var|inherit-environment|export|stats)(=.*)?"
 )
@@ -71,8 +75,13 @@ def _identifier(name: str) -> str:
 
 def _complete_prefix(prefix: str) -> str:
     """`module load cuda` runs nothing after itself, unlike `apptainer exec x.sif`."""
-    last = re.split(r"&&|;|(?<!\\)\n", prefix.strip())[-1]
-    return prefix.strip() + (" &&" if SETUP_COMMAND.match(last) else "")
+    lines = prefix.strip().split("\n")
+    prefix = ""
+    while lines and not prefix:  # A comment at the end would swallow the command.
+        if last_line := CLOSING_COMMENT.sub("", lines.pop()).rstrip():
+            prefix = "\n".join([*lines, last_line])
+    last = re.split(r"&&|;|(?<!\\)\n", prefix)[-1]
+    return prefix + (" &&" if SETUP_COMMAND.match(last) else "")
 
 
 def _capture_range(name: str) -> str | None:
@@ -86,6 +95,11 @@ def _allowed_nsys_flags(flags: list[str]) -> list[str]:
         raise ValueError(
             f"{reserved.partition('=')[0]} cannot be used: tracefold names the reports, exports "
             "them, and keeps variables out of them. Those go under `environment`"
+        )
+    if re.search(r"--capture-range-end[= ]repeat(?!(-shutdown)?:1\b)", " ".join(flags)):
+        raise ValueError(
+            "--capture-range-end=repeat writes several reports for a rank, and tracefold takes "
+            "one. Open the range once, around all the steps"
         )
     return flags
 
@@ -155,6 +169,11 @@ class CaptureKeys(Section):
                 raise ValueError(
                     f"tracefold sets {name} for each rank: take it out of `environment`"
                 )
+        if "CUDA_VISIBLE_DEVICES" in self.environment:
+            raise ValueError(
+                "each job is given GPUs of its own: take CUDA_VISIBLE_DEVICES out of "
+                "`environment`. On a workstation, set it in your shell to choose among them"
+            )
         if "world_size" in self.grid:
             raise ValueError("list the world sizes under `world_sizes`, not in the grid")
         templates = [self.command, self.prefix, *self.environment.values(), *self.inputs]

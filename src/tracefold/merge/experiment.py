@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tracefold.analyze.identity import Failure, canonical_place, identify
 from tracefold.analyze.record import Record
-from tracefold.errors import InputError
+from tracefold.errors import InputError, by_cause
 from tracefold.merge.roofline import LayerRoofline, merge_layers
 from tracefold.merge.scaling import Scaling, compare_world_sizes
 from tracefold.merge.world import World, merge_world
@@ -28,6 +28,8 @@ class Context:
     roof: RoofOptions = field(default_factory=RoofOptions)
     comparisons: Sequence[str] = ()
     """The results folders, beside this one, that compare it with another."""
+    ranks: Sequence[int] | None = None
+    """The only ranks asked for. An earlier capture may hold more."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,8 @@ class Merged:
             asked = sorted(
                 place[0] for name in world.receipt.reports if (place := canonical_place(Path(name)))
             )
-            return [range(rank, rank + 1) for rank in asked if rank not in seen]
+            wanted = set(self.context.ranks or asked) - seen
+            return [range(rank, rank + 1) for rank in asked if rank in wanted]
         edges = [-1, *sorted(rank for rank in seen if rank < world.world_size), world.world_size]
         return [gap for before, after in pairwise(edges) if (gap := range(before + 1, after))]
 
@@ -64,7 +67,7 @@ def merge_experiment(records: Sequence[Record], context: Context) -> Merged:
     ranks, failures = identify(records)
     failures = [*context.failures, *failures]
     if not ranks:
-        raise InputError("\n".join(failure.message for failure in failures))
+        raise InputError("\n".join(by_cause(failure.message for failure in failures)))
     worlds = [merge_world(list(own)) for _, own in groupby(ranks, lambda rank: rank.world_size)]
     if not any(group.rows for world in worlds for p in world.problems for group in p.groups):
         source = next(iter(worlds[0].infos.values())).source
@@ -76,7 +79,7 @@ def merge_experiment(records: Sequence[Record], context: Context) -> Merged:
             "the ranges' names."
         )
         raise InputError(
-            "\n".join([*(failure.message for failure in failures), f"{source}: {cause}"])
+            "\n".join([*by_cause(failure.message for failure in failures), f"{source}: {cause}"])
         )
     infos = [(rank, world.infos[rank.rank]) for world in worlds for rank in world.ranks]
     roofline = merge_layers(infos, context.roof)

@@ -16,10 +16,10 @@ def read_trace(path: Path, shown: Path) -> Trace:
     trace = read_kineto(path) if format_of(path) == JSON else read_nsys(path, shown)
     if not len(trace.events):
         raise InputError(
-            f"{shown}: no GPU work in this trace. Likely causes: the workers were not traced "
-            "(forked workers need nsys's --trace-fork-before-exec=true, or a profiler each), the "
-            "capture range never opened, or CUDA was not traced (nsys -t cuda, or "
-            "ProfilerActivity.CUDA)."
+            f"{shown}: no GPU work in this trace. Likely causes: the program used no GPU, its "
+            "workers were not traced (forked workers need nsys's --trace-fork-before-exec=true, "
+            "or a profiler each), the capture range never opened, or CUDA was not traced "
+            "(nsys -t cuda, or ProfilerActivity.CUDA)."
         )
     if backwards := np.count_nonzero(trace.events.end_ns < trace.events.start_ns):
         raise InputError(

@@ -3,12 +3,12 @@
 import sys
 from collections.abc import Sequence
 
-from tracefold.errors import GATE_FAILED, InputError
+from tracefold.errors import GATE_FAILED, InputError, by_cause
 
 
 def require_whole(failures: Sequence[str]) -> None:
     if failures:
-        raise InputError("\n".join([*failures, "The other ranks are reported."]))
+        raise InputError("\n".join([*by_cause(failures), "The other ranks are reported."]))
 
 
 def verdict(failures: Sequence[str], unknown_kernels: int, error_on_unknown_kernel: bool) -> int:

@@ -6,13 +6,15 @@ is due. For any other, Snakemake finds the rule unusable and takes the receipt a
 """
 
 import argparse
+import atexit
 import os
+import shlex
+import shutil
 import sys
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -21,13 +23,22 @@ from pydantic import TypeAdapter
 from tracefold.capture import store
 from tracefold.capture.plan import PlannedCapture, planned_captures
 from tracefold.capture.record import Conditions, record
-from tracefold.capture.resources import DEFAULT_TIME_S, NO_RESOURCES, gpu_resources
+from tracefold.capture.resources import (
+    DEFAULT_TIME_S,
+    NO_RESOURCES,
+    cpu_resources,
+    gpu_resources,
+    sbatch_flags,
+    why_never,
+)
 from tracefold.config.capture import duration_s
 from tracefold.config.model import Config
 from tracefold.errors import InputError, exit_status
 from tracefold.files import atomic
+from tracefold.workflow.setup import bad_input_ends_the_run
 
 REQUESTS = Path(".snakemake/tracefold")
+RUN_VARIABLE = "TRACEFOLD_RUN"
 RULES = {"capture", "record_capture"}
 
 # Snakemake sets these to the job's threads, over whatever the user had set.
@@ -45,8 +56,8 @@ class Request:
     conditions: Conditions
     replaces: str | None
     thread_variables: dict[str, str]
-    asked_ns: int
-    """Makes each request differ from the one behind the last capture."""
+    refusal: str | None
+    """Why Slurm could never run it. A CPU job then fails in its place, and the others go on."""
 
 
 class CaptureJobs:
@@ -60,14 +71,18 @@ class CaptureJobs:
         deciding = self.captures if workflow.is_main_process else {}
         self.reasons = {name: store.settle(capture) for name, capture in deciding.items()}
         self.requested: set[str] = set()
+        if workflow.is_main_process:
+            os.environ[RUN_VARIABLE] = _begin_run()
+        self.folder = REQUESTS / os.environ.get(RUN_VARIABLE, "")
 
     def request(self, wildcards: Any) -> str:
         capture = self.captures[wildcards.capture]
-        path = REQUESTS / f"{capture.name}.json"
+        path = self.folder / f"{capture.name}.json"
         if self.workflow.is_main_process and capture.name not in self.requested:
             if not (self.reasons[capture.name] or self._forced(capture)):
                 return f"{capture.folder} is up to date: redo it with --forcerun"
-            self._write_request(capture, path)
+            with bad_input_ends_the_run():
+                self._write_request(capture, path)
             self.requested.add(capture.name)
             self.workflow.dag.forcefiles.add(str(capture.receipt))
             if self.workflow.execution_settings:
@@ -78,11 +93,29 @@ class CaptureJobs:
     def reason(self, wildcards: Any) -> str:
         return self.reasons.get(wildcards.capture, "it is due") or "it was asked for"
 
-    def shape(self, wildcards: Any) -> dict[str, Any]:
-        return _shape(self.captures[wildcards.capture])
+    def resources(self) -> dict[str, Callable[[Any], Any]]:
+        def of_job(wildcards: Any) -> dict[str, Any]:
+            capture = self.captures[wildcards.capture]
+            if capture.name in self.requested and self._refusal(capture):
+                return NO_RESOURCES | cpu_resources(self.config) | {"mpi": "", "runtime": 5}
+            return self._gpu_resources(capture)
+
+        return _by_name(self.workflow, of_job)
 
     def conda_env(self, wildcards: Any, default: Path) -> str:
         return str((self.captures[wildcards.capture].keys.conda_env or default).absolute())
+
+    def _gpu_resources(self, capture: PlannedCapture) -> dict[str, Any]:
+        keys, submitted = capture.keys, on_slurm(self.workflow)
+        return gpu_resources(
+            self.config, submitted, capture.world_size, keys.gpus_per_rank, keys.time
+        )
+
+    def _refusal(self, capture: PlannedCapture) -> str | None:
+        resources = self._gpu_resources(capture)
+        if not on_slurm(self.workflow) or not (cause := why_never(resources)):
+            return None
+        return f"{capture.name} can never run: {cause} ({shlex.join(sbatch_flags(resources))})"
 
     def _forced(self, capture: PlannedCapture) -> bool:
         dag = self.workflow.dag
@@ -90,50 +123,62 @@ class CaptureJobs:
         return bool(RULES & rules) or str(capture.receipt) in dag.forcefiles
 
     def _write_request(self, capture: PlannedCapture, path: Path) -> None:
-        cluster, submitted = self.config.cluster, on_slurm(self.workflow)
+        cluster = self.config.cluster
         limit = capture.keys.time or cluster.time
         conditions = Conditions(
             launcher=capture.keys.launcher or cluster.launcher,
             limit_s=duration_s(limit) if limit else DEFAULT_TIME_S,
             nsys=self.config.nsys,
-            submitted=submitted,
-            cpus_per_rank=gpu_resources(self.config, submitted, **_shape(capture))["cpus_per_task"],
+            submitted=on_slurm(self.workflow),
+            cpus_per_rank=self._gpu_resources(capture)["cpus_per_task"],
         )
         last = store.stored_receipt(capture)
         threads = {name: os.environ[name] for name in THREAD_VARIABLES if name in os.environ}
         if capture.world_size > 1:
             threads.setdefault("OMP_NUM_THREADS", "1")  # as torchrun does
         replaces = last.started if last else None
-        request = Request(capture, conditions, replaces, threads, time.time_ns())
+        request = Request(capture, conditions, replaces, threads, self._refusal(capture))
+        if request.refusal:
+            print(f"tracefold: warning: {request.refusal}", file=sys.stderr)
         with atomic(path) as scratch:
             scratch.touch(mode=0o600)
             scratch.write_bytes(TypeAdapter(Request).dump_json(request))
+
+
+@cache
+def _begin_run() -> str:
+    """Name a folder for this run's requests, which its jobs learn from their environment.
+
+    In a shared one, a dry run would rewrite the requests of another run's queued jobs.
+    """
+    name = f"run-{os.urandom(4).hex()}"
+    atexit.register(shutil.rmtree, (REQUESTS / name).absolute(), ignore_errors=True)
+    return name
 
 
 def gpu_job_resources(
     config: Config, workflow: Any, shape: Callable[[Any], dict[str, Any]] = lambda _: {}
 ) -> dict[str, Callable[[Any], Any]]:
     """For `resources: **...`. `shape` turns wildcards into arguments of `gpu_resources`."""
+    return _by_name(
+        workflow, lambda wildcards: gpu_resources(config, on_slurm(workflow), **shape(wildcards))
+    )
 
+
+def _by_name(
+    workflow: Any, of_job: Callable[[Any], dict[str, Any]]
+) -> dict[str, Callable[[Any], Any]]:
     def resource(name: str, wildcards: Any) -> Any:
         if workflow.remote_exec:
             # Inside the job only `mpi` still matters: it keeps the plugin from adding an srun.
             return "" if name == "mpi" else NO_RESOURCES[name]
-        return gpu_resources(config, on_slurm(workflow), **shape(wildcards))[name]
+        return of_job(wildcards)[name]
 
     return {name: partial(resource, name) for name in NO_RESOURCES}
 
 
-def _shape(capture: PlannedCapture) -> dict[str, Any]:
-    keys = capture.keys
-    return {
-        "world_size": capture.world_size,
-        "gpus_per_rank": keys.gpus_per_rank,
-        "time": keys.time,
-    }
-
-
 def on_slurm(workflow: Any) -> bool:
+    """Known only once the Snakefile has been read, so ask in a function of wildcards."""
     return hasattr(workflow.executor_settings, "status_command")
 
 
@@ -147,7 +192,10 @@ def main() -> int:
     for name in THREAD_VARIABLES:
         os.environ.pop(name, None)
     os.environ.update(request.thread_variables)
+    arguments.log.write_text("The job began. If it has ended, it was killed without warning.\n")
     try:
+        if request.refusal:
+            raise InputError(request.refusal)
         receipt = record(capture, request.conditions, request.replaces)
     except (InputError, OSError) as error:
         with suppress(OSError):

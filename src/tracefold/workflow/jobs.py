@@ -64,6 +64,7 @@ class ReportJob(Job, frozen=True):
     roof: RoofOptions
     roof_stamps: list[str | None]
     comparisons: list[str]
+    ranks: list[int] | None
 
 
 class CheckJob(Job, frozen=True):

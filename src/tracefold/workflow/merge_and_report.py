@@ -41,7 +41,7 @@ def merge_and_report(
 ) -> Report:
     cache = Cache(job.results)
     context = Context(
-        job.results.name, job.settings, job.scaling, failures, job.roof, job.comparisons
+        job.results.name, job.settings, job.scaling, failures, job.roof, job.comparisons, job.ranks
     )
     with exclusive(cache):
         return report_records(records, cache, context, jobs)

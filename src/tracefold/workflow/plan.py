@@ -161,9 +161,10 @@ class AnalysisJobs:
         """After a failed run, report each experiment that lost only some of its jobs."""
         from tracefold.workflow.merge_and_report import merge_and_report  # slow to import
 
+        unmade = {Path(file) for job in self.workflow.dag.needrun_jobs() for file in job.output}
         for name in sorted(self.wanted):
             planned = self.experiments[name]
-            records, failures = self._finished(planned)
+            records, failures = self._finished(planned, unmade)
             if records and failures:
                 try:
                     merge_and_report(self._report_job(planned), records, failures, 1)
@@ -173,13 +174,15 @@ class AnalysisJobs:
                     page = planned.results.absolute() / "index.html"
                     print(f"Report of what succeeded: {page}", file=sys.stderr)
 
-    def _finished(self, planned: Planned) -> tuple[list[Record], list[Failure]]:
+    def _finished(self, planned: Planned, unmade: set[Path]) -> tuple[list[Record], list[Failure]]:
         records, lost = [], []
         for name, shard in planned.shards.items():
             ledger = current_ledger(
                 planned.ledger("analyze", name), self._analyze_job(planned, name)
             )
-            if (capture := shard.capture) and not store.is_current(capture):
+            capture = shard.capture
+            # One that this run made counts, even if an input has been edited since.
+            if capture and capture.receipt in unmade and not store.is_current(capture):
                 log = f"logs/capture/{capture.name}.log"
                 lost.append(f"world size {capture.world_size}, whose capture failed. See {log}.")
             elif ledger:
@@ -212,6 +215,7 @@ class AnalysisJobs:
                 for name, sides in self.config.comparisons.items()
                 if planned.results.name in (sides.base, sides.new)
             ],
+            keys.ranks,
         )
 
     def _run_unless_current(self, path: Path, job: str) -> None:
