@@ -12,11 +12,12 @@ import socket
 from pathlib import Path
 from typing import Any
 
-from tracefold.benchmark.receipt import NewerReceipt, Receipt, read_receipt, store_of
+from tracefold.benchmark.receipt import Receipt, read_receipt, store_of
 from tracefold.capture.gpus import visible_gpus
 from tracefold.config.benchmarks import Benchmark, BenchmarkKeys, ProtonSweep
 from tracefold.config.model import Config
 from tracefold.errors import InputError
+from tracefold.formats import NewerFormat
 
 _FOR_THE_SWEEP = ("device", "warmup_ms", "rep_ms", "case_timeout_s", "retry_failed")
 _AMD_DRIVER = Path("/dev/kfd")
@@ -59,7 +60,7 @@ def holds(path: Path, benchmark: Benchmark, on_slurm: bool) -> bool:
     """Whether a job, started now, would have nothing to measure, as far as can be told here."""
     try:
         receipt = read_receipt(path)
-    except NewerReceipt:
+    except NewerFormat:
         raise
     except InputError:
         return False

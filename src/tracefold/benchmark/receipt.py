@@ -5,8 +5,8 @@ from typing import Any
 
 import msgspec
 
-from tracefold.errors import InputError
 from tracefold.files import write_text
+from tracefold.formats import read_versioned
 
 FORMAT = 1
 
@@ -51,22 +51,8 @@ class Receipt(msgspec.Struct, frozen=True, kw_only=True):
     measurements: Measurements
 
 
-class NewerReceipt(InputError):
-    """Unlike a damaged receipt, this is no reason to measure again."""
-
-
-class _Header(msgspec.Struct):
-    format: int
-
-
 def read_receipt(path: Path) -> Receipt:
-    content = path.read_bytes()
-    try:
-        if msgspec.json.decode(content, type=_Header).format > FORMAT:
-            raise NewerReceipt(f"{path}: written by a newer tracefold: upgrade to read it")
-        return msgspec.json.decode(content, type=Receipt)
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise InputError(f"{path}: not a benchmark's receipt: {error}") from error
+    return read_versioned(path, Receipt, "format", FORMAT, "not a benchmark's receipt: {}")
 
 
 def write_receipt(path: Path, receipt: Receipt) -> None:

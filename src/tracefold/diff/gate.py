@@ -12,6 +12,7 @@ from tracefold.diff.compare import Comparison
 from tracefold.diff.notes import BROKEN, KINDS_THAT_STOP_A_GATE
 from tracefold.errors import GATE_FAILED, InputError
 from tracefold.findings.finding import Finding
+from tracefold.formats import read_versioned
 
 FORMAT_VERSION = 1
 OUTCOME = "diff.json"
@@ -98,14 +99,8 @@ def exit_status_of(outcome: Outcome) -> int:
 
 
 def read_outcome(folder: Path) -> Outcome:
-    path = folder / OUTCOME
-    try:
-        content = msgspec.json.decode(path.read_bytes(), type=dict)
-        if content.get("format_version", 0) > FORMAT_VERSION:
-            raise InputError(f"{path}: a comparison from a newer tracefold. Upgrade tracefold.")
-        return msgspec.convert(content, Outcome)
-    except (msgspec.DecodeError, TypeError) as error:
-        raise InputError(f"{path}: not the outcome of a comparison ({error}).") from error
+    otherwise = "not the outcome of a comparison ({})."
+    return read_versioned(folder / OUTCOME, Outcome, "format_version", FORMAT_VERSION, otherwise)
 
 
 def _changes(totals: pd.DataFrame) -> str:

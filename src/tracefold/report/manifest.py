@@ -4,8 +4,8 @@ from pathlib import Path
 
 import msgspec
 
-from tracefold.errors import InputError
-from tracefold.files import write_text
+from tracefold.files import write_json
+from tracefold.formats import read_versioned
 from tracefold.settings import Settings
 
 FORMAT_VERSION = 1
@@ -22,31 +22,13 @@ class Manifest(msgspec.Struct, kw_only=True):
     files: list[str]
 
 
-class _Version(msgspec.Struct):
-    format_version: int
-
-
 def write_manifest(folder: Path, manifest: Manifest) -> None:
-    write_text(
-        folder / MANIFEST, msgspec.json.format(msgspec.json.encode(manifest)).decode() + "\n"
-    )
+    write_json(folder / MANIFEST, manifest)
 
 
 def read_manifest(folder: Path) -> Manifest:
-    path = folder / MANIFEST
-    try:
-        content = path.read_bytes()
-        if (version := msgspec.json.decode(content, type=_Version).format_version) > FORMAT_VERSION:
-            raise InputError(
-                f"{path}: results of format {version}, from a newer tracefold; this one reads up "
-                f"to format {FORMAT_VERSION}. Upgrade tracefold."
-            )
-        return msgspec.json.decode(content, type=Manifest)
-    except msgspec.DecodeError as error:
-        raise InputError(
-            f"{path}: not the manifest of tracefold's results ({error}). Move it away, or use "
-            "another folder."
-        ) from error
+    otherwise = "not the manifest of tracefold's results ({}). Move it away, or use another folder."
+    return read_versioned(folder / MANIFEST, Manifest, "format_version", FORMAT_VERSION, otherwise)
 
 
 def mark_incomplete(folder: Path) -> None:

@@ -7,12 +7,14 @@ A figure that is absent or null was not measured. Other keys are the writer's ow
 """
 
 import json
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from tracefold.errors import InputError
+from tracefold.formats import refuse_newer
 from tracefold.roofline.dtypes import ELEMENT_BYTES
 from tracefold.roofline.gpus import name_words, positive
 
@@ -61,8 +63,8 @@ def read_ceilings(paths: Sequence[Path]) -> list[Measured]:
 def _read(path: Path) -> Measured:
     try:
         stored = json.loads(path.read_bytes())
-        if isinstance(stored, dict) and positive(stored.get("version", VERSION)) > VERSION:
-            raise InputError(f"{path}: written by a newer tracefold: upgrade to read it")
+        if isinstance(stored, dict):
+            refuse_newer(path, math.ceil(positive(stored.get("version", VERSION))), VERSION)
         if not holds_ceilings(stored) or not isinstance(stored.get("device"), str):
             raise ValueError("expected `device`, and figures such as `copy_tbps` and `fp16_tflops`")
         stored = {key: value for key, value in stored.items() if value is not None}
