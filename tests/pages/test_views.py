@@ -31,7 +31,7 @@ def test_follow_the_straggler_finding(browser, results):
 
         page.go_back()
         page.go_back()
-        finding.get_by_text("Ranks").click()
+        finding.get_by_role("link", name="Ranks").click()
         columns = ["compute_us", "transfer_us", "wait_us", "space_us", "total_us"]
         expected = outcome.table("ranks")[columns].map("{:.1f}".format).to_numpy().tolist()
         assert [row[-5:] for row in cells(page, ".split tbody tr")][:4] == expected
@@ -101,10 +101,14 @@ def test_first_screen_needs_no_script_and_names_absent_ranks(browser, tmp_path):
         assert f"{by_family['gemm']:.1f} µs" in page.get_attribute(".stack .gemm", "title")
 
 
-def test_gaps_around_a_module_do_not_pass_for_idle_time(browser, tmp_path):
+def test_gaps_around_a_module_do_not_pass_for_idle_time(browser, results, tmp_path):
     run_report(traces("varying"), "--module=MoE", folder=tmp_path)
     with open_page(browser, tmp_path / "index.html") as page:
-        assert {row[-1] for row in cells(page, ".shares tbody tr")} == {"–"}
+        whole = results("varying").table("totals")
+        # The rest of the model fills the gaps, so no more is idle than in the whole run.
+        idle = [row[-2:] for row in cells(page, ".shares tbody tr:has(a)")]
+        for (total, share), space_us in zip(idle, whole.space_us, strict=True):
+            assert float(total.split()[0]) * (int(share[:-1]) - 0.5) / 100 <= space_us
         open_view(page, "table")
         assert "Only the work under MoE" in page.inner_text("#place")
 

@@ -9,6 +9,7 @@ from tracefold.merge.experiment import Merged
 from tracefold.report.page.budget import RANKS_BYTES
 from tracefold.report.page.curves import roofline_data, scaling_data
 from tracefold.report.page.details import experiment_details
+from tracefold.report.page.evidence import with_a_rank
 from tracefold.report.page.first_screen import first_screen
 from tracefold.report.page.held import held_data, hold_ranks
 from tracefold.report.page.ranks import ranks_data
@@ -18,6 +19,7 @@ from tracefold.report.perfetto import perfetto_trace
 
 def write_index(folder: Path, merged: Merged, findings: Sequence[Finding]) -> list[str]:
     """Write index.html and what goes with it, and return the files' names."""
+    findings = [with_a_rank(finding, merged.worlds) for finding in findings]
     helds = hold_ranks(merged.worlds, findings)
     worlds = []
     for held in helds:
@@ -46,6 +48,6 @@ def write_index(folder: Path, merged: Merged, findings: Sequence[Finding]) -> li
             "roofline": roofline_data(merged.roofline),
         },
         **first_screen(merged, findings),
-        **experiment_details(merged, [held.summaries for held in helds]),
+        **experiment_details(merged, [held.summaries for held in helds], findings),
     )
     return ["index.html", *(held.export_name for held in helds)]

@@ -27,12 +27,14 @@ def write_overview(folder: Path, entries: Sequence[Entry]) -> None:
     for entry in entries:
         own = folder / entry.name
         findings = [] if entry.outdated else _findings(own / "findings.json")
+        # The caveat on all of the times must not be among the findings left out.
+        shown = [f for n, f in enumerate(findings) if n < FINDINGS_EACH or f.kind == "shared_gpu"]
         sections.setdefault(entry.section, []).append(
             {
                 "entry": entry,
                 "has_page": (own / "index.html").exists(),
-                "findings": shown_findings(findings[:FINDINGS_EACH]),
-                "more": len(findings[FINDINGS_EACH:]),
+                "findings": shown_findings(shown),
+                "more": len(findings) - len(shown),
                 "status": _status(entry, findings),
             }
         )

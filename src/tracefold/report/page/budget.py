@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 
+from tracefold.findings.finding import path_text
 from tracefold.report.pages import script_json
 
 # With the chart library's 1.4 MB and the text of the page, these stay under 5 MB.
@@ -21,6 +22,7 @@ RANK_PAGE_BYTES = 4_000_000
 
 MAX_PROBLEMS = 200
 MAX_NAME = 300
+_MAX_PATH = 140
 
 _NUMBER = re.compile(r"\d+")
 
@@ -38,6 +40,14 @@ def fit(build: Callable[[int], Any], amount: int, most_bytes: int) -> msgspec.Ra
 
 def clipped(text: str, most: int = MAX_NAME) -> str:
     return text if len(text) <= most else text[: most - 1] + "…"
+
+
+def clipped_path(path: tuple[str, ...]) -> str:
+    """Cut in the middle, since long paths differ at their end."""
+    text = path_text(path)
+    if len(text) <= _MAX_PATH:
+        return text
+    return text[: _MAX_PATH // 4] + "…" + text[-_MAX_PATH * 3 // 4 :]
 
 
 def unnumbered(paths: Sequence[tuple[str, ...]]) -> list[tuple[str, ...]]:

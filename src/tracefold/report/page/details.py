@@ -2,23 +2,25 @@
 
 import json
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import msgspec
 import numpy as np
 
 from tracefold.classify.kernels import suggested_rule
-from tracefold.findings.finding import duration
+from tracefold.findings.finding import Finding, duration
 from tracefold.fold.summary import RankInfo, Summary
 from tracefold.merge.experiment import Merged
 from tracefold.merge.world import World
 from tracefold.report.page.budget import MAX_PROBLEMS, clipped
+from tracefold.report.page.evidence import ranks_whose_runs_are_evidence
 from tracefold.report.page.first_screen import commonest
 from tracefold.settings import Settings
 
 MAX_UNKNOWN = 20
 _MAX_PAIRS = 60
+_MAX_OTHER_RANKS = 4
 _MAX_RANGES_TEXT = 400
 
 _RUNS_FOUND_BY = {
@@ -88,7 +90,7 @@ def coverage(infos: Sequence[RankInfo]) -> dict[str, Any]:
 
 
 def experiment_details(
-    merged: Merged, summaries: Sequence[Mapping[int, Summary]]
+    merged: Merged, summaries: Sequence[Mapping[int, Summary]], findings: Sequence[Finding]
 ) -> dict[str, Any]:
     """`summaries` are those that the page holds of each world size."""
     unknown = merged.unknown_kernels()
@@ -100,6 +102,9 @@ def experiment_details(
                 world.world_size,
                 min(own),
                 rank_details(own[min(own)], merged.context.settings, most_problems),
+                _other_runs(
+                    own, ranks_whose_runs_are_evidence(findings, world.world_size), most_problems
+                ),
                 _capture(world),
                 {rank: _traced(own[rank].info) for rank in sorted(own)},
             )
@@ -112,6 +117,20 @@ def experiment_details(
             for rule in dict.fromkeys(suggested_rule(name) for name, _ in unknown[:MAX_UNKNOWN])
             if rule == clipped(rule, 1000)
         ],
+    }
+
+
+def _other_runs(
+    summaries: Mapping[int, Summary], wanted: Collection[int | None], most_problems: int
+) -> dict[int, list[tuple[str, list[str], str]]]:
+    """Of the wanted ranks after the first, and without their ranges."""
+    ranks = [rank for rank in sorted(summaries)[1:] if rank in wanted][:_MAX_OTHER_RANKS]
+    return {
+        rank: [
+            (*_problem(summaries[rank], index)[:2], "")
+            for index in range(min(len(summaries[rank].info.problems), most_problems))
+        ]
+        for rank in ranks
     }
 
 

@@ -1,11 +1,9 @@
 """The first screen, which needs no script: what ran, the findings, and time by kernel family."""
 
-import json
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
-from urllib.parse import urlencode
 
 import msgspec
 import numpy as np
@@ -16,33 +14,12 @@ from tracefold.merge.experiment import Merged
 from tracefold.merge.scaling import typical_rows
 from tracefold.merge.world import Problem, World
 from tracefold.report.page.budget import clipped
+from tracefold.report.page.evidence import evidence_links, link
 
 MAX_FINDINGS = 60
 MAX_BARS = 100
 _MAX_TEXT = 1000
-_MAX_FOCUS = 600
 _NOTABLE_SHARE = 0.001
-
-_VIEW_NAMES = {
-    "table": "Table",
-    "timeline": "Timeline",
-    "ranks": "Ranks",
-    "scaling": "Scaling",
-    "roofline": "Roofline",
-    "details": "Details",
-}
-# Where each kind of finding has its evidence, if that is not the table or the details.
-_EVIDENCE = {
-    "straggler": ("table", "ranks", "timeline"),
-    "exposed_communication": ("ranks", "timeline"),
-    "launch_bound": ("timeline",),
-    "scaling": ("scaling",),
-    "broken_trace": (),
-    "differing_runs": ("table",),
-    **dict.fromkeys(("rank_groups", "unmatched_communication", "missing_problem"), ("ranks",)),
-    **dict.fromkeys(("roofline", "above_roof", "no_roof", "roofline_coverage"), ("roofline",)),
-    **dict.fromkeys(("roofline_ranks", "unused_assumption"), ("roofline",)),
-}
 
 
 @dataclass(frozen=True)
@@ -58,9 +35,7 @@ class Bar:
 
 def first_screen(merged: Merged, findings: Sequence[Finding]) -> dict[str, Any]:
     each = max(1, MAX_BARS // len(merged.worlds))
-    # Under `module`, the gaps hold the rest of the model.
-    gaps_idle = merged.context.settings.module is None
-    bars = [(w, [_bar(w, p, gaps_idle) for p in w.problems[:each]]) for w in merged.worlds]
+    bars = [(w, [_bar(w, p) for p in w.problems[:each]]) for w in merged.worlds]
     seen = {family for _, own in bars for bar in own for family, _, _ in bar.families}
     return {
         "facts": _facts(merged),
@@ -69,6 +44,7 @@ def first_screen(merged: Merged, findings: Sequence[Finding]) -> dict[str, Any]:
         "findings": shown_findings(findings),
         "findings_left_out": len(findings[MAX_FINDINGS:]),
         "links": evidence_links,
+        "shared_sizes": {world.world_size for world in merged.worlds if world.shares_a_gpu},
         "bars": bars,
         "families": [family for family in FAMILIES if family in seen],
     }
@@ -79,29 +55,6 @@ def shown_findings(findings: Sequence[Finding]) -> list[Finding]:
         msgspec.structs.replace(finding, text=clipped(finding.text, _MAX_TEXT))
         for finding in findings[:MAX_FINDINGS]
     ]
-
-
-def evidence_links(finding: Finding) -> list[tuple[str, str]]:
-    """The text and the target of each."""
-    in_table = finding.problem is not None or finding.path is not None
-    place: dict[str, Any] = {
-        "world": finding.world_size,
-        "rank": finding.rank,
-        "problem": finding.problem and clipped(finding.problem),
-    }
-    focus = json.dumps([finding.path, finding.kernel], ensure_ascii=False)
-    can_focus = finding.path is not None and len(focus) <= _MAX_FOCUS
-    return [
-        (
-            _VIEW_NAMES[view],
-            _link(view=view, **place, focus=focus if view == "table" and can_focus else None),
-        )
-        for view in _EVIDENCE.get(finding.kind, ("table" if in_table else "details",))
-    ]
-
-
-def _link(**state: Any) -> str:
-    return "#" + urlencode({key: value for key, value in state.items() if value is not None})
 
 
 def _facts(merged: Merged) -> dict[str, str]:
@@ -156,17 +109,17 @@ def _absent(merged: Merged) -> Iterable[str]:
         yield f"{others:,} input{'s' * (others > 1)} failed"
 
 
-def _bar(world: World, problem: Problem, gaps_idle: bool) -> Bar:
+def _bar(world: World, problem: Problem) -> Bar:
     rows, times_us = typical_rows(problem)
     by_family = dict.fromkeys(FAMILIES, 0.0)
     for row, time_us in zip(rows, times_us.tolist(), strict=True):
         by_family[row.family] += time_us
     kernels_us = sum(by_family.values())
-    total_us, space_us = (float(np.median(problem.times[c])) for c in ("total_us", "space_us"))
+    total_us, idle_us = (float(np.median(problem.times[c])) for c in ("total_us", "idle_us"))
     return Bar(
         clipped(problem.title, 120),
-        _link(view="table", world=world.world_size, problem=clipped(problem.title)),
+        link(view="table", world=world.world_size, problem=clipped(problem.title)),
         total_us,
-        space_us / total_us if total_us and gaps_idle else None,
+        idle_us / total_us if total_us else None,
         [(family, us, us / kernels_us) for family, us in by_family.items() if us],
     )

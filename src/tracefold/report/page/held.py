@@ -29,6 +29,7 @@ from tracefold.report.page.table import Table, table_data
 
 # A straggler's table means little without a peer's beside it.
 _SURE_RANKS = 2
+_TYPICAL_TIMES = ["total_us", "space_us", "idle_us", "overlap_us"]
 
 
 @dataclass(frozen=True)
@@ -95,7 +96,7 @@ def _timelines(held: Held, most_bytes: int) -> list[msgspec.Raw]:
         for problem in summary.info.problems[:MAX_PROBLEMS]:
             if problem.title in problem_of:
                 events = summary.timeline[summary.timeline["run"] == problem.typical_run]
-                run = summary.runs[["total_us", "space_us", "overlap_us"]][problem.typical_run]
+                run = summary.runs[_TYPICAL_TIMES][problem.typical_run]
                 wanted.append((rank, problem_of[problem.title], events, {"typical": run.tolist()}))
     for index, runs in enumerate(held.placed.values()):
         for run in runs if len(runs) > 1 else ():

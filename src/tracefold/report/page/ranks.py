@@ -7,9 +7,9 @@ import msgspec
 import numpy as np
 
 from tracefold.columns import Array, encode
-from tracefold.findings.finding import path_text
 from tracefold.merge.world import Problem, World
-from tracefold.report.page.budget import MAX_PROBLEMS, clipped, fit, unnumbered
+from tracefold.report.page.budget import MAX_PROBLEMS, clipped_path, fit, unnumbered
+from tracefold.report.page.evidence import focus_on
 from tracefold.report.page.notable import telling_problem
 
 MAX_LAYERS = 16
@@ -49,6 +49,7 @@ def _problem(problem: Problem, notable: Collection[int], most_bytes: int) -> msg
             "rank": shown["rank"].tolist(),
             "stragglers": np.intersect1d(slow, shown["rank"]).astype(np.int64).tolist(),
             "group": group.tolist(),
+            "groups": groups.tolist() if problem.groups[1:] else None,
             "times": {name: _tenths(shown[name]) for name in _TIMES},
             "medians": {name: _median(times[name]) for name in _TIMES},
             "collectives": _collectives(problem, min(amount - 1, MAX_COLLECTIVES)),
@@ -61,7 +62,8 @@ def _problem(problem: Problem, notable: Collection[int], most_bytes: int) -> msg
             "layersInAll": len(layers),
             "layers": [
                 {
-                    "name": clipped(path_text(layers[index][0])),
+                    "name": clipped_path(layers[index][0]),
+                    "focus": focus_on(layers[index][0] or None),
                     "communicates": layers[index][1],
                     "us": _tenths(layer_us[chosen, index]),
                     "medians": _tenths(median_us[groups, index]),
@@ -110,7 +112,7 @@ def _collectives(problem: Problem, most: int) -> list[dict[str, Any]]:
     longest = sorted(problem.collectives, key=lambda each: -each.duration_us * each.launches)
     return [
         {
-            "path": clipped(path_text(each.row.path)),
+            "path": clipped_path(each.row.path),
             "operation": each.operation,
             "ranks": each.ranks,
             "bytes": each.bytes,

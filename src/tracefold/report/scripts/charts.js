@@ -109,6 +109,17 @@ function ticksAt(axis, values, labels = values.map(grouped)) {
   axis.major_label_overrides = new Map(values.map((value, i) => [value, labels[i]]));
 }
 
+/** The library's own crowd together, or leave most of a short logarithmic axis bare. */
+function logTicks(axis, values) {
+  plainNumbers(axis);
+  const [low, high] = [least(values), most(values)].map(Math.log10);
+  if (!(high - low > 0.5)) axis.ticker = new Bokeh.BasicTicker();
+  else if (high - low < 3) {
+    const decades = [0, 1, 2, 3, 4].map((n) => 10 ** (Math.floor(low) + n));
+    axis.ticker = new Bokeh.FixedTicker({ ticks: decades.flatMap((decade) => [decade, 2 * decade, 5 * decade]) });
+  }
+}
+
 function plainNumbers(axis) {
   axis.formatter = new Bokeh.NumeralTickFormatter({ format: "0,0.[0000]" });
 }

@@ -52,11 +52,16 @@ function tenths(value) {
 const grouped = (text) => String(text).replace(/\d+/, (whole) => whole.replace(/\B(?=(\d{3})+$)/g, ","));
 const micros = (us) => (us == null ? "–" : grouped(tenths(us)));
 const duration = (us) => (us == null ? "–" : Math.abs(us) >= 1e4 ? `${micros(us / 1e3)} ms` : `${micros(us)} µs`);
-const percent = (share, digits = 0) => (Number.isFinite(share) ? `${grouped((100 * share).toFixed(digits))}%` : "–");
 const figures = (value) => (value == null ? "–" : grouped(Number(value.toPrecision(3))));
 const plural = (count, noun) => `${grouped(count)} ${noun}${count === 1 ? "" : "s"}`;
 const shortened = (text, most) => (text.length > most ? `${text.slice(0, most - 1)}…` : text);
+const shortPath = (text) => (text.length > 100 ? `${text.slice(0, 25)}…${text.slice(-75)}` : text);
 const unnumbered = (name) => name.replace(/\d+/g, "*");
+
+function percent(share, digits = 0) {
+  if (!Number.isFinite(share)) return "–";
+  return !digits && share > 0 && share < 0.005 ? "<1%" : `${grouped((100 * share).toFixed(digits))}%`;
+}
 
 const sum = (values) => values.reduce((a, b) => a + b, 0);
 const least = (values) => values.reduce((a, b) => Math.min(a, b), Infinity);

@@ -20,12 +20,16 @@ function showView() {
   document.documentElement.dataset.theme = state.theme ?? "";
   for (const name of VIEWS.keys()) byId(name).hidden = name !== view;
   for (const tab of document.querySelectorAll("nav a")) {
-    tab.href = linkTo({ ...state, view: tab.dataset.view });
+    tab.href = linkTo({ ...state, view: tab.dataset.view, at: null });
     tab.ariaCurrent = tab.dataset.view === view ? "page" : null;
   }
   const place = currentPlace();
   showPlace(place, parts);
   show(byId(view), place);
+}
+
+function showPart() {
+  if (state.at) byId(state.at)?.scrollIntoView();
 }
 
 // A link names a whole view, so the search and the folds of the last one must not hide its target.
@@ -37,6 +41,7 @@ addEventListener("click", (event) => {
   state = {};
   scrollTo(0, 0);
   go({ theme, unit, ...readState(href) }, true);
+  showPart();
 });
 
 addEventListener("keydown", (event) => {
@@ -54,3 +59,4 @@ addEventListener("beforeprint", () => {
 });
 
 start(showView);
+showPart();

@@ -24,7 +24,7 @@ function showLargest({ world, held, title }) {
     const link = el("a", { href }, rows[0].label);
     return [
       link,
-      el("span.muted", path.join(" / ")),
+      el("span.muted", { title: path.join(" / ") }, shortPath(path.join(" / "))),
       figuresOrWhole(launches),
       duration(us),
       percent(us / kernelsUs),

@@ -3,8 +3,10 @@
 /** What the state names, or the default for anything that it does not or that is not here. */
 function currentPlace() {
   const { worlds } = DATA;
+  const withProblem = worlds.filter(({ problems }) => problems.includes(state.problem));
+  const likely = withProblem.length ? withProblem : worlds;
   const world =
-    worlds.find(({ size }) => String(size) === state.world) ?? worlds.findLast((w) => !w.sharedGpu) ?? worlds.at(-1);
+    worlds.find(({ size }) => String(size) === state.world) ?? likely.findLast((w) => !w.sharedGpu) ?? likely.at(-1);
   const held = world.ranks.find(({ rank }) => String(rank) === state.rank) ?? world.ranks[0];
   const named = world.problems.findIndex((title) => withoutWorldSize(title) === withoutWorldSize(state.problem));
   const exact = world.problems.indexOf(state.problem);
@@ -17,11 +19,11 @@ const sharedGpuBadge = () => el("span.badge.warning", "ranks shared one GPU");
 const rankName = (world, rank) => `report_np${world.size}_rank${rank}`;
 
 /** To the rank's table: on this page if it is held here, else on its own. */
-function rankLink(world, rank, problem) {
+function rankLink(world, rank, problem, focus, text = `rank ${rank}`) {
   const href = world.ranks.some((held) => held.rank === rank)
-    ? linkTo({ view: "table", world: world.size, rank, problem })
-    : `${rankName(world, rank)}.html`;
-  return el("a", { href }, `rank ${rank}`);
+    ? linkTo({ view: "table", world: world.size, rank, problem, focus })
+    : `${rankName(world, rank)}.html${linkTo({ problem, focus })}`.replace(/#$/, "");
+  return el("a", { href }, text);
 }
 
 function selector(label, key, options, chosen) {
@@ -77,11 +79,11 @@ function showPlace({ world, held, title }, parts) {
         world.sharedGpu &&
         el("span", sharedGpuBadge(), el("span.muted", " These times say nothing about a cluster.")),
     ),
-    DATA.module !== null && notice(`Only the work under ${DATA.module} is shown. What looks idle may be other work.`),
+    DATA.module !== null && notice(`Only the work under ${DATA.module} is shown. Its gaps hold the rest of the model.`),
     isElsewhere &&
       notice(
         `This shows rank ${held.rank}. `,
-        isPartial ? ["See the page of ", rankLink(world, wanted), "."] : `Rank ${wanted} is not in the report.`,
+        isPartial ? ["See the page of ", rankLink(world, wanted, state.problem, state.focus), "."] : `Rank ${wanted} is not in the report.`,
       ),
   );
   if (focused.startsWith("choose-")) byId(focused)?.focus();

@@ -6,7 +6,7 @@ const PARTS = [
   ["transfer_us", "transfer", "#2fa37c", "each collective's shortest duration over the ranks"],
   ["wait_us", "wait", "#e8833a", "the rest of the collectives"],
   ["unmatched_us", "unmatched", "#8f6bd1", "communication that cannot be split"],
-  ["space_us", "idle", "#b4bac4", "gaps between kernels"],
+  ["space_us", "Space", "#b4bac4", "gaps between kernels"],
 ];
 // A cell takes the full colour at this excess over its group's median. Layers far shorter than the
 // rank's compute are judged against a share of that instead, since their noise does not matter.
@@ -26,9 +26,15 @@ function showRanks(container, { world, problem, title }) {
   const heading = (i) => [
     rankLink(world, data.rank[i], title),
     data.stragglers.includes(data.rank[i]) && [" ", el("span.badge.warning", "straggler")],
+    data.groups && [" ", el("small.muted", `group ${data.groups[data.group[i]]}`)],
   ];
+  const cellLink = (layer, i) => rankLink(world, data.rank[i], title, layer.focus, micros(layer.us[i]));
   fill(
     container,
+    data.count < world.size &&
+      notice(
+        `Only ${grouped(data.count)} of the ${grouped(world.size)} ranks are compared. A straggler may be among the others, and transfer times are upper bounds.`,
+      ),
     all.length < data.count &&
       notice(
         `Shown: ${grouped(all.length)} of ${grouped(data.count)} ranks, the notable ones and an even sample. Medians are over all; ranks.csv has each.`,
@@ -54,9 +60,10 @@ function showRanks(container, { world, problem, title }) {
         [heat(-1), "shorter"],
       ]),
       isMany && data.layers.length > 0 && heatChart(data),
-      heatTable(data, listed, heading),
+      heatTable(data, listed, heading, cellLink),
       hint(
-        "µs per run in the kernels directly under each range, repeats together. Ranks that do different work are compared within their group.",
+        "µs per run in the kernels directly under each range, repeats together. Click a time for its rows.",
+        data.groups && " Ranks that do different work are compared within their group.",
         data.layersInAll > data.layers.length &&
           ` These are the ${data.layers.length} of ${grouped(data.layersInAll)} layers that are longest or differ most; rank_rows.csv has every row.`,
       ),
@@ -173,10 +180,10 @@ function heatText(data, layer, i) {
   return `${duration(layer.us[i])}, against a median of ${duration(layer.medians[data.group[i]])}`;
 }
 
-function heatTable(data, listed, heading) {
+function heatTable(data, listed, heading, cellLink) {
   const cell = (layer, i) => {
     const style = `background: ${heat(heatLevel(data, layer, i))}`;
-    return el("td", { title: heatText(data, layer, i), style }, micros(layer.us[i]));
+    return el("td", { title: heatText(data, layer, i), style }, layer.us[i] === null ? "–" : cellLink(layer, i));
   };
   const number = (n) => data.rank.length > MAX_LISTED_RANKS && el("span.muted", `${n + 1}. `);
   const rows = data.layers.map((layer, n) =>

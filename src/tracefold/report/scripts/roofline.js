@@ -13,9 +13,11 @@ function showRoofline(container, { world, title }) {
     ];
     return fill(container, card("Roofline", el("p", how)));
   }
-  const { roofs, leftOut } = DATA.roofline;
+  const { roofs, leftOut, warnings } = DATA.roofline;
+  const isHere = (each) => each.world_size === world.size && each.problem === title;
+  const layers = DATA.roofline.layers.filter(isHere);
   const points = DATA.roofline.points
-    .filter((point) => point.world_size === world.size && point.problem === title)
+    .filter(isHere)
     .sort((a, b) => (b.saving_us ?? 0) - (a.saving_us ?? 0))
     .map((point, i) => ({ ...point, number: i + 1 }));
   const placed = points.filter((point) => point.tflops > 0 && point.intensity > 0);
@@ -35,30 +37,49 @@ function showRoofline(container, { world, title }) {
   const roofColour = (n) => (roofs.length > 1 ? SERIES[(n + 2) % SERIES.length] : INK);
   fill(
     container,
+    warnings.map((warning) => notice(warning)),
     card(
-      "Roofline",
+      world.traced > 1 ? ["Roofline ", el("span.muted", "mean over ranks")] : "Roofline",
       placed.length
         ? [
             legend([
               ...roofs.map((roof, n) => [roofColour(n), roofText(roof)]),
-              ...Object.entries(BOUNDS).map(([bound, colour]) => [colour, `${bound}-bound`]),
+              ...Object.entries(BOUNDS)
+                .filter(([bound]) => placed.some((point) => point.bound === bound))
+                .map(([bound, colour]) => [colour, `${bound}-bound`]),
               ...(placed.some((point) => point.above_roof)
                 ? [[ALERT, "above the roof: it does less than was counted"]]
                 : []),
             ]),
             rooflineChart(placed, roofs, roofColour),
-            hint("A point's area grows with its time. Hover for its figures; the numbers are those of the table."),
+            hint("A point's area grows with its time. Hover for its figures; the numbers are those of the table of points."),
           ]
         : el("p", "No layer of this problem has both a known work and a known traffic."),
     ),
+    layers.length > 0 && savingsCard(layers),
     card(
-      "What reaching the roof would save",
+      "The points",
       plainTable(
         ["<Layer", "<Operation", "µs per run", "TFLOP/s", "TB/s", "<Bound", "Of the roof", "Saving, µs", "<Note"],
         rows,
       ),
-      (leftOut > 0 || points.length > rows.length) && hint("Smaller layers are left out; roofline.csv has all."),
+      (leftOut > 0 || points.length > rows.length) && hint("Smaller points are left out; roofline.csv has all."),
     ),
+  );
+}
+
+function savingsCard(layers) {
+  const rows = layers.map((layer) => [
+    shortPath(layer.path),
+    micros(layer.time_us),
+    layer.bound,
+    percent(layer.efficiency),
+    micros(layer.saving_us),
+  ]);
+  return card(
+    "Where reaching the roof would save most",
+    plainTable(["<Layer", "µs per run", "<Bound", "Of the roof", "Saving, µs"], rows),
+    hint("A layer is the sum of its points. roofline_layers.csv ranks all."),
   );
 }
 
@@ -80,7 +101,7 @@ function rooflineChart(points, roofs, roofColour) {
     x_axis_type: "log",
     y_axis_type: "log",
     x_range: [left, right],
-    y_range: [least(ys) / 3, most(ys) * 2],
+    y_range: [least(ys) / 5, most(ys) * 2],
     x_axis_label: "FLOP per byte",
     y_axis_label: "TFLOP/s",
   };
@@ -114,7 +135,14 @@ function rooflineChart(points, roofs, roofColour) {
     const isNear = (a, b) =>
       apart(a, b, "intensity", options.x_range) < 0.12 && apart(a, b, "tflops", options.y_range) < 0.07;
     const hasRoom = (point) => !labelled.some((other) => other !== point && isNear(point, other));
-    marks(plot, "text", labelled, {
+    const isCovered = (point) =>
+      labelled.some(
+        (other) =>
+          other.number < point.number &&
+          apart(point, other, "intensity", options.x_range) < 0.01 &&
+          apart(point, other, "tflops", options.y_range) < 0.04,
+      );
+    marks(plot, "text", labelled.filter((point) => !isCovered(point)), {
       ...place,
       text: (point) => (hasRoom(point) ? `${point.number}. ${shortened(point.label, 18)}` : String(point.number)),
       y_offset: (point) => size(point) / 2 + 2,

@@ -50,7 +50,7 @@ function showScaling(container) {
       card(
         "The layers that lose most",
         hint(
-          `On the median rank; ${layers.length} of ${plural(data.layersInAll, "layer")}. Lost: µs beyond the ideal at the largest size.`,
+          `On the median rank, repeats together; ${layers.length} of ${plural(data.layersInAll, "layer")}. Lost: µs beyond the ideal at the largest size.`,
         ),
         curves("Each layer's time by world size", data, layers),
         plainTable(
@@ -78,7 +78,7 @@ function curves(description, { sizes, sharedGpu }, series) {
   };
   return chart(description, options, (plot) => {
     ticksAt(plot.xaxes[0], sizes);
-    plainNumbers(plot.yaxes[0]);
+    logTicks(plot.yaxes[0], series.flatMap(({ us }) => us).filter((us) => us > 0));
     plot.xgrids[0].visible = false;
     for (const { name, us, colour, isDashed } of series) {
       const points = sizes.map((_, i) => i).filter((i) => us[i] > 0);

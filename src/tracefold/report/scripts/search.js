@@ -25,11 +25,26 @@ function parseFocus(table, text) {
   } catch {
     return null;
   }
-  const same = (a, b = "") => a === b || a === unnumbered(b) || unnumbered(a) === b;
-  const isUnder = (row) => path.every((name, depth) => same(name, row.path[depth]));
   const isIt = (row) => label == null || (row.label === label && row.path.length === path.length);
-  const rows = new Set(table.rows.filter((row) => isUnder(row) && isIt(row)));
+  const under = (same) =>
+    table.rows.filter((row) => isIt(row) && path.every((name, depth) => same(name, row.path[depth] ?? "")));
+  const exact = under((a, b) => a === b || a === unnumbered(b) || unnumbered(a) === b);
+  const rows = new Set(exact.length ? exact : under(lacksOnlyNumbers));
   return { rows, depth: path.length + (label != null), text: [...path, label ?? []].flat().join(" / ") };
+}
+
+/** Across ranks, a name loses the numbers that each rank has its own of: `expert 3` is `expert`. */
+function lacksOnlyNumbers(shorter, name) {
+  const parts = (text) => text.match(/0x[0-9a-f]+|\d+|[^\s_#:=.()[\]-]/g) ?? [];
+  const isNumber = (part = "") => /^[\d*]/.test(part);
+  const wanted = parts(shorter);
+  let found = 0;
+  for (const part of parts(name)) {
+    const next = wanted[found];
+    if (part === next || ([part, next].includes("*") && isNumber(part) && isNumber(next))) found++;
+    else if (!isNumber(part)) return false;
+  }
+  return found === wanted.length && name !== "";
 }
 
 /** The format of report_np*_rank*.csv, whose very content this is without a search and in µs. */

@@ -56,22 +56,25 @@ const kernelBar = ({ start, end, row, kernel }, lane) => ({
   more: [row.path.join(" / "), shortened(kernel.name, 200)],
 });
 
-function typicalRun(events, { typical: [totalUs, spaceUs, overlapUs], cut }) {
+function typicalRun(events, { typical: [totalUs, spaceUs, idleUs, overlapUs], cut }) {
   if (!events.length) return hint("This run launches nothing.");
   const streams = distinct(events.map((event) => event.stream)).sort((a, b) => a - b);
   const laneOf = (stream) => (streams.indexOf(stream) < MAX_STREAM_LANES ? `stream ${stream}` : "other streams");
   const ranges = rangeBars(events);
-  const lanes = distinct([...ranges.map((bar) => bar.lane), ...streams.map(laneOf), "idle, overlap"]);
-  const bars = [...ranges, ...events.map((event) => kernelBar(event, laneOf(event.stream))), ...gapBars(events)];
+  const otherUs = spaceUs - idleUs;
+  const gap = otherUs >= 0.05 ? "gap" : "idle";
+  const lanes = distinct([...ranges.map((bar) => bar.lane), ...streams.map(laneOf), `${gap}, overlap`]);
+  const bars = [...ranges, ...events.map((event) => kernelBar(event, laneOf(event.stream))), ...gapBars(events, gap)];
   return [
     el(
       "p",
-      `The run with the median Total: ${duration(totalUs)}, of which the GPU is idle for ${duration(spaceUs)} `,
-      `(${percent(spaceUs / totalUs)}). Concurrent kernels overlap by ${duration(Math.abs(overlapUs))}.`,
+      `The run with the median Total: ${duration(totalUs)}, of which the GPU is idle for ${duration(idleUs)} `,
+      `(${percent(idleUs / totalUs)}). Concurrent kernels overlap by ${duration(Math.abs(overlapUs))}.`,
+      gap === "gap" && ` For ${duration(otherUs)} of the gaps it works for other runs or outside the table, which is not drawn.`,
     ),
     cut && notice(`Only the run's first ${plural(events.length, "event")} are drawn.`),
     laneChart("A typical run by stream", lanes, bars, [
-      [IDLE, "idle"],
+      [IDLE, gap],
       [ALERT, "overlap"],
     ]),
     hint(
@@ -110,7 +113,7 @@ function rangeBars(events) {
 }
 
 /** The stretches in which no kernel runs, and those in which several do. */
-function gapBars(events) {
+function gapBars(events, gap) {
   const edges = events
     .flatMap(({ start, end }) => [
       [start, 1],
@@ -123,8 +126,8 @@ function gapBars(events) {
     active += change;
     const end = edges[i + 1]?.[0];
     if (active === 1 || !(end - start > 1e-4)) return;
-    const [colour, text] = active ? [ALERT, `${active} at once`] : [IDLE, "idle"];
-    bars.push({ lane: "idle, overlap", start, end, colour, text, more: [], isThin: true });
+    const [colour, text] = active ? [ALERT, `${active} at once`] : [IDLE, gap];
+    bars.push({ lane: `${gap}, overlap`, start, end, colour, text, more: [], isThin: true });
   });
   return bars;
 }

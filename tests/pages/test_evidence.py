@@ -1,0 +1,158 @@
+"""A finding's links lead to its evidence, and the evidence has the finding's figures."""
+
+import shutil
+
+import pytest
+from support.browser import open_page, open_view, table_lines
+from support.reports import run_report, traces
+from support.synthetic import save_world
+from support.tools import ROOT
+
+from tracefold.cli.main import main
+from tracefold.files import write_json
+from tracefold.findings.finding import Finding
+from tracefold.report.overview_page import Entry, write_overview
+from tracefold.report.page.budget import clipped_path
+from tracefold.report.page.evidence import evidence_links
+
+
+def cells(page, selector):
+    return [row.replace(",", "").split("\t") for row in page.locator(selector).all_inner_texts()]
+
+
+def follow(page, words, link):
+    open_view(page, "summary")
+    page.evaluate("document.querySelector('#findings details')?.setAttribute('open', '')")
+    page.locator("#findings li", has_text=words).get_by_role("link", name=link).click()
+
+
+def test_links_land_on_ranges_that_each_rank_numbers_itself(browser, tmp_path):
+    def step(trace, rank, run):
+        for layer in range(2):
+            with trace.range(f"layers.{layer}"):
+                trace.kernel("flash_fwd", 100)
+                with trace.range(f"expert {rank}"):
+                    trace.kernel("gemm", 900 if (rank, layer) == (1, 1) else 200)
+                trace.collective(5, communicator=1)
+
+    outcome = run_report(save_world(tmp_path, 4, step), folder=tmp_path / "out")
+    assert outcome.findings("straggler")[0]["path"] == ["layers.1", "expert"]
+    with open_page(browser, outcome.folder / "index.html") as page:
+        follow(page, "straggler", "Table")
+        page.click("text=Fold repeats")
+        assert [times for *_, times in table_lines(page, ".marked")] == [["900.0"]]
+        open_view(page, "ranks")
+        page.locator(".heat tr", has_text="layers.* / expert").get_by_text("1,100.0").click()
+        assert page.input_value("#choose-rank") == "1"
+        assert table_lines(page, ".marked") == [[1, "expert 1 ×2", ["1100.0"]]]
+
+
+def test_links_land_on_the_pipeline_stage_that_has_the_range(browser, tmp_path):
+    def step(trace, rank, run):
+        stage = rank // 2
+        with trace.range(("embed", "head")[stage]):
+            trace.kernel("gemm", 100 + 400 * stage + 2000 * (rank == 3 and run == 0))
+            trace.collective(5, communicator=1 + stage)
+
+    outcome = run_report(save_world(tmp_path, 4, step), folder=tmp_path / "out")
+    with open_page(
+        browser, outcome.folder / "index.html", viewport={"width": 1366, "height": 400}
+    ) as page:
+        assert "mean over groups" in page.inner_text(".shares .group")
+        follow(page, "The largest range is head", "Table")
+        assert table_lines(page, ".marked") == [[0, "head", ["505.0"]]]
+        follow(page, "The first kept run", "Runs")
+        assert 0 <= page.locator("#runs-4-3").bounding_box()["y"] < 400
+        assert cells(page, "#runs-4-3 + div tbody tr")[0][4:6] == ["2505.0 µs", "505.0 µs"]
+        follow(page, "kinds of work", "Ranks")
+        assert [row[0][-1] for row in cells(page, ".split tbody tr")[:4]] == list("0011")
+
+
+def test_another_runs_work_is_not_shown_as_idle_time(browser, tmp_path):
+    def step(trace, rank, run):
+        """Each prefetch runs at once, and its product after those of all earlier runs."""
+        trace.kernel("prefetch", 10, stream=8)
+        trace.kernel("gemm", 10_000)
+
+    outcome = run_report(save_world(tmp_path, 1, step), folder=tmp_path / "out")
+    assert outcome.table("totals").space_us[0] > 20_000
+    with open_page(browser, outcome.folder / "index.html") as page:
+        assert cells(page, ".shares tbody tr")[0][-1] == "0%"
+        follow(page, "overlap on the GPU", "Timeline")
+        assert "the GPU is idle for 0.0 µs" in page.inner_text("#timeline")
+        assert "it works for other runs" in page.inner_text("#timeline")
+
+
+def test_scaling_sums_numbered_layers(browser, tmp_path):
+    for size in (1, 4):
+
+        def step(trace, rank, run, size=size):
+            for layer in range(10):
+                with trace.range(f"layers.{layer}"):
+                    trace.kernel("gemm", 20 + 80 / size)
+            with trace.range("head"):
+                trace.kernel("gemm", 8)
+
+        save_world(tmp_path, size, step)
+    outcome = run_report(tmp_path, folder=tmp_path / "out")
+    with open_page(browser, outcome.folder / "index.html") as page:
+        follow(page, "speed-up", "Scaling")
+        assert cells(page, "#scaling .card:last-child tbody tr") == [
+            ["layers.*", "1000.0", "400.0", "150.0"],
+            ["head", "8.0", "8.0", "6.0"],
+        ]
+
+
+def test_the_roofline_has_the_savings_that_its_finding_quotes(browser, tmp_path):
+    outcome = run_report(ROOT / "examples/roofline/layers", folder=tmp_path)
+    finding = outcome.findings("roofline")[0]
+    ranked = outcome.table("roofline_layers")
+    first = ranked[ranked.problem == finding["problem"]].iloc[0]
+    assert f"{first.saving_us:,.1f} µs" in finding["text"]
+    with open_page(browser, tmp_path / "index.html") as page:
+        follow(page, finding["text"], "Roofline")
+        assert cells(page, "#roofline tbody tr")[0] == [
+            *(first.path, f"{first.time_us:.1f}", first.bound),
+            *(f"{first.efficiency:.0%}", f"{first.saving_us:.1f}"),
+        ]
+
+
+def test_caveats_stand_beside_the_times(browser, tmp_path):
+    folder = shutil.copytree(traces("straggler"), tmp_path / "traces")
+    (folder / "report_np4_rank1.sqlite").unlink()
+    outcome = run_report(folder, folder=tmp_path / "out")
+    with open_page(browser, outcome.folder / "index.html") as page:
+        for place in ("#findings li:has-text('per run')", "#families", "#largest", "#details"):
+            texts = page.locator(place).all_text_contents()
+            assert texts and all("shared one GPU" in text for text in texts)
+        open_view(page, "ranks")
+        assert "Only 3 of the 4 ranks" in page.inner_text("#ranks .notice")
+
+
+def test_the_top_page_keeps_the_shared_gpu_caveat(tmp_path):
+    findings = [Finding("straggler", "warning", "Slow.")] * 4
+    write_json(
+        tmp_path / "a/findings.json", [*findings, Finding("shared_gpu", "warning", "Shared.")]
+    )
+    write_overview(tmp_path, [Entry("a", "Experiments")])
+    page = (tmp_path / "index.html").read_text(encoding="utf-8")
+    assert "Shared." in page and "And 1 more" in page
+
+
+@pytest.mark.parametrize("kind", ["stray_work", "unknown_kernels", "missing_ranks", "cut_short"])
+def test_links_to_the_details_name_a_part_that_is_there(results, kind):
+    ((_, target),) = evidence_links(Finding(kind, "info", "", 4, 0))
+    page = (results("straggler").folder / "index.html").read_text(encoding="utf-8")
+    assert f'id="{target.partition("&at=")[2]}"' in page
+
+
+def test_long_paths_keep_the_end_that_tells_them_apart():
+    assert clipped_path(("model" * 100, "q_proj")).endswith("model / q_proj")
+
+
+def test_a_sweeps_roofline_page_has_cards_that_fit_the_window(browser, tmp_path):
+    assert main(["roofline", str(ROOT / "examples/roofline/sweep"), "-o", str(tmp_path)]) == 0
+    with open_page(browser, tmp_path / "index.html") as page:
+        assert page.locator(".card img").count() == 2
+        assert not page.locator("main > :not(.card)").count()
+        assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
