@@ -31,8 +31,10 @@ def test_its_flags_write_beside_the_trace(report, tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     "flags", [[], ["--np", 1, "--file-path", "x"], ["x", "--rank", 1], ["--np", 9]]
 )
-def test_flags_that_name_no_trace(flags):
+def test_flags_that_name_no_trace(flags, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     assert run_report(*flags).status == 2
+    assert not list(tmp_path.iterdir())
 
 
 def test_the_terminal_shows_arguments_problems_table_and_query_sums(report):

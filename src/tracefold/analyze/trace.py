@@ -24,7 +24,7 @@ from tracefold.fold.rank import fold_rank
 from tracefold.fold.summary import KernelName, Note, Summary, communicates, save_summary
 from tracefold.parallel import map_with_progress
 from tracefold.read.discover import find_traces
-from tracefold.read.events import Trace
+from tracefold.read.events import THREAD_BITS, Trace
 from tracefold.read.trace import read_trace
 from tracefold.settings import Settings
 
@@ -95,9 +95,8 @@ def _analyze(trace: Trace, job: _Job, prefix: Path) -> Record:
         try:
             attributed = attribute(trace, unit, communicates(kernels), job.settings)
         except InputError as error:
-            which = (
-                f" (process {unit.process % 2**24}, GPU {unit.device})" if len(units) > 1 else ""
-            )
+            process = unit.process % (1 << THREAD_BITS)
+            which = f" (process {process}, GPU {unit.device})" if len(units) > 1 else ""
             part.error = f"{trace.path}{which}: {error}"
             continue
         if job.donors:

@@ -74,9 +74,8 @@ def shared_depths(stacks: Stacks) -> Array:
     depths = (stacks.ranges != NONE).sum(axis=1)[stacks.of]
     changes = np.flatnonzero(stacks.of[1:] != stacks.of[:-1]) + 1
     here, before = stacks.ranges[stacks.of[changes]], stacks.ranges[stacks.of[changes - 1]]
-    depths[changes] = np.logical_and.accumulate((here == before) & (here != NONE), axis=1).sum(
-        axis=1
-    )
+    same = (here == before) & (here != NONE)
+    depths[changes] = np.logical_and.accumulate(same, axis=1).sum(axis=1)
     depths[:1] = 0
     return depths
 

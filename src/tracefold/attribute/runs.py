@@ -90,17 +90,14 @@ def find_runs(
     titles = [
         texts[text] if protocol else without_numbers(names[text]) for text in runs.text.tolist()
     ]
-    warmup = protocol.warmup_times if protocol else 0
+    announced, warmup = (protocol.announced_runs, protocol.warmup_times) if protocol else (None, 0)
+    if settings.warmup_times is not None:
+        warmup = settings.warmup_times
     problems = []
     for problem in _problems(runs, titles, markers):
-        problem = replace(
-            problem,
-            announced=protocol.announced_runs if protocol else None,
-            warmup=warmup if settings.warmup_times is None else settings.warmup_times,
-        )
-        if problem.runs[-1] == len(runs) - 1 and _ends_unfinished(
-            problem, ranges, runs, of_event, work
-        ):
+        problem = replace(problem, announced=announced, warmup=warmup)
+        is_last = problem.runs[-1] == len(runs) - 1
+        if is_last and _ends_unfinished(problem, ranges, runs, of_event, work):
             problem = replace(problem, unfinished=True)
         problems.append(problem)
     _refuse_all_warmup(problems)
@@ -159,14 +156,10 @@ def _ends_unfinished(
     counts = np.bincount(of_event[of_event != NONE], minlength=len(runs))
     if not earlier or counts[last] >= counts[earlier].min():
         return False
-    is_fragment = (
-        counts[last] < (FRAGMENT if earlier[1:] else FRAGMENT_OF_ONE) * counts[earlier].min()
-    )
-    if (
-        is_fragment
-        or runs.end_ns[last] == STILL_OPEN
-        or len(problem.runs) < (problem.announced or 0)
-    ):
+    share = FRAGMENT if earlier[1:] else FRAGMENT_OF_ONE
+    is_fragment = counts[last] < share * counts[earlier].min()
+    lacks_runs = len(problem.runs) < (problem.announced or 0)
+    if is_fragment or lacks_runs or runs.end_ns[last] == STILL_OPEN:
         return True
 
     def launched(run: int) -> Array:
@@ -174,9 +167,7 @@ def _ends_unfinished(
         return work.name[own[np.lexsort((work.start_ns[own], work.launch_ns[own]))]]
 
     # nsys closes the ranges that are open when a capture stops, so look at what the run holds.
-    ends_last = (
-        runs.end_ns[last] >= ranges.start_ns.max() and runs.end_ns[last] >= work.launch_ns.max()
-    )
+    ends_last = runs.end_ns[last] >= max(ranges.start_ns.max(), work.launch_ns.max())
     return bool(ends_last and np.array_equal(launched(last), launched(earlier[-1])[: counts[last]]))
 
 
@@ -184,9 +175,7 @@ def _refuse_all_warmup(problems: list[Problem]) -> None:
     """A program that died in one problem's warm-up costs only that problem."""
     any_kept = any(len(problem.kept) for problem in problems)
     for problem in problems:
-        died = len(problem.runs) < (problem.announced or 0) and problem.warmup < (
-            problem.announced or 0
-        )
+        died = max(len(problem.runs), problem.warmup) < (problem.announced or 0)
         if not len(problem.kept) and not (any_kept and (died or problem.unfinished)):
             raise InputError(
                 f"more warm-up than runs: {problem.title!r} has {len(problem.runs)}, and "

@@ -11,7 +11,7 @@ from tracefold.benchmark.page import write_page
 from tracefold.benchmark.receipt import Setup, read_receipt, store_of
 from tracefold.config.benchmarks import Benchmark, BlockSparse, Ceilings, ProtonSweep
 from tracefold.files import atomic, file_word, write_csv, write_json
-from tracefold.findings.finding import SEVERITIES, Finding
+from tracefold.findings.finding import Finding, by_severity
 from tracefold.report.roofline.output import write_comparison, write_roofline
 from tracefold.report.roofline.text import text_table
 from tracefold.roofline.ceilings import FOLDER
@@ -97,7 +97,7 @@ def _findings(outcome: Outcome, roofline: Roofline, setup: Setup) -> list[Findin
             f"{above[0].point.label}: the declared work, the traffic or the peak is wrong."
         )
         findings.append(Finding("above_roof", "warning", text))
-    return sorted(findings, key=lambda finding: SEVERITIES.index(finding.severity))
+    return by_severity(findings)
 
 
 def _write_lines(path: Path, lines: list[Line]) -> None:

@@ -9,7 +9,7 @@ from tracefold.cli.roof_options import add_roof_arguments, roof_options
 from tracefold.errors import InputError
 from tracefold.export.reports import Cache
 from tracefold.findings.collect import collect_findings
-from tracefold.merge.experiment import Context, merge_experiment
+from tracefold.merge.experiment import Context, Merged, merge_experiment
 from tracefold.pipeline import exclusive, report_traces
 from tracefold.read.discover import FORMATS, find_traces, stem_of
 from tracefold.report.results import write_rank_files
@@ -49,10 +49,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--scaling",
         choices=("strong", "weak"),
         default="strong",
-        help=(
-            "whether the total work or the work per rank is fixed over world sizes (default: "
-            "%(default)s)"
-        ),
+        help="whether the total work or the work per rank is fixed over world sizes "
+        "(default: %(default)s)",
     )
     add_analysis_options(parser)
     add_roof_arguments(parser, traces=True)
@@ -75,29 +73,37 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     paths = _paths(arguments)
     name = stem_of(paths[0].resolve())
-    settings = settings_from(arguments)
-    context = Context(name, settings, arguments.scaling, roof=roof_options(arguments))
+    context = Context(
+        name, settings_from(arguments), arguments.scaling, roof=roof_options(arguments)
+    )
     query = [term.strip() for term in arguments.query.split(",") if term.strip()]
     if arguments.paths or arguments.output:
         cache = Cache(arguments.output or Path("results", name), arguments.nsys)
         report = report_traces(paths, cache, context, arguments.jobs)
         merged, findings, written = report.merged, report.findings, [cache.results / "index.html"]
     else:
-        cache, written = Cache(paths[0].parent, arguments.nsys), []
-        with exclusive(cache):
-            records = analyze_traces(find_traces(paths), settings, cache, arguments.jobs)
-            merged = merge_experiment(records, context)
-            ranks = [(rank, world) for world in merged.worlds for rank in world.ranks]
-            for rank, world in ranks:
-                suffix = f"_rank{rank.rank}" if ranks[1:] else ""
-                stem = cache.results / (stem_of(paths[0]) + suffix)
-                write_rank_files(stem, rank, settings, world.shares_a_gpu)
-                written += [Path(f"{stem}.csv"), Path(f"{stem}.html")]
+        merged, written = _report_beside(paths[0], context, arguments.nsys, arguments.jobs)
         findings = [f for f in collect_findings(merged) if f.kind != "missing_ranks"]
     print(report_text(merged, findings, query))
     print("Wrote", *written)
     failures = [failure.message for failure in merged.failures]
     return verdict(failures, len(merged.unknown_kernels()), arguments.error_on_unknown_kernel)
+
+
+def _report_beside(
+    trace: Path, context: Context, nsys: Path | None, jobs: int
+) -> tuple[Merged, list[Path]]:
+    """As parse.py does: only the trace's own table, in the trace's folder."""
+    traces, cache, written = find_traces([trace]), Cache(trace.parent, nsys), []
+    with exclusive(cache):
+        merged = merge_experiment(analyze_traces(traces, context.settings, cache, jobs), context)
+        ranks = [(rank, world) for world in merged.worlds for rank in world.ranks]
+        for rank, world in ranks:
+            suffix = f"_rank{rank.rank}" if ranks[1:] else ""
+            stem = cache.results / (stem_of(trace) + suffix)
+            write_rank_files(stem, rank, context.settings, world.shares_a_gpu)
+            written += [Path(f"{stem}.csv"), Path(f"{stem}.html")]
+    return merged, written
 
 
 def _paths(arguments: argparse.Namespace) -> list[Path]:

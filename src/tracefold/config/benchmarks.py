@@ -18,7 +18,7 @@ from pydantic import (
 
 from tracefold.config.capture import NOT_EMPTY, Duration, Identifier, Text
 from tracefold.config.conv_shapes import Shape
-from tracefold.config.section import ONE_OR_MORE, Section
+from tracefold.config.section import LOWER_CASE, ONE_OR_MORE, Section
 from tracefold.roofline.cases import TOO_SHORT_MS
 from tracefold.roofline.dtypes import dtype_name
 
@@ -54,7 +54,6 @@ def _number_if_exponent(value: Any) -> Any:
 
 
 LISTED, DISTINCT = BeforeValidator(_listed), AfterValidator(_distinct)
-LOWER_CASE = BeforeValidator(lambda given: given.lower() if isinstance(given, str) else given)
 DTYPE = BeforeValidator(dtype_name)
 FINITE = Field(allow_inf_nan=False)
 Sizes = Annotated[list[PositiveInt], LISTED, DISTINCT]

@@ -13,7 +13,7 @@ from pydantic import (
     PositiveInt,
 )
 
-from tracefold.config.section import ONE_OR_MORE, Section
+from tracefold.config.section import LOWER_CASE, ONE_OR_MORE, Section
 from tracefold.roofline.cases import TOO_SHORT_MS
 from tracefold.roofline.ceilings import FOLDER, ceilings_in
 from tracefold.roofline.dtypes import dtype_name
@@ -24,7 +24,6 @@ from tracefold.roofline.roofs import Assumed, RoofOptions
 Text = Annotated[str, BeforeValidator(lambda v: str(v) if type(v) in (int, float) else v)]
 Dtype = Annotated[str, BeforeValidator(dtype_name)]
 UserPath = Annotated[Path, AfterValidator(Path.expanduser)]
-_ANY_CASE = BeforeValidator(lambda value: str(value).lower())
 Peak = Annotated[float, BeforeValidator(positive)]
 
 
@@ -54,7 +53,7 @@ class RoofKeys(Section):
     """Files like config/gpus.yaml, with more GPUs or other peaks for known ones."""
     ceilings: Annotated[list[UserPath], ONE_OR_MORE] = []
     """Files of measured ceilings, besides those in `<results>/_ceilings/`."""
-    against: Annotated[Literal["datasheet", "measured"], _ANY_CASE] | None = None
+    against: Annotated[Literal["datasheet", "measured"], LOWER_CASE] | None = None
     """The roof that efficiency refers to where there are both. Default: the datasheet's."""
     assume: dict[Text, Assumption] = {}
     """By range name: what a trace's shapes cannot tell of the operators in that range."""

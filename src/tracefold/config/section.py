@@ -16,7 +16,7 @@ class Section(BaseModel):
     def _refuse_unknown_keys(cls, given: Any) -> Any:
         if not isinstance(given, dict):
             return given
-        known = [field.alias or name for name, field in cls.model_fields.items()]
+        known = list(cls.model_fields)
         for key in given:
             if key not in known:
                 nearest = difflib.get_close_matches(str(key).lower(), known, n=1, cutoff=0.5)
@@ -35,6 +35,8 @@ def _folder_name(name: str) -> str:
 
 
 Name = Annotated[str, BeforeValidator(str), AfterValidator(_folder_name)]
+
+LOWER_CASE = BeforeValidator(lambda given: given.lower() if isinstance(given, str) else given)
 
 # Annotates a list field so that `world_sizes: 8` means `[8]`.
 ONE_OR_MORE = BeforeValidator(lambda value: value if isinstance(value, list) else [value])

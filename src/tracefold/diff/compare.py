@@ -16,7 +16,7 @@ from tracefold.diff.ranks import RankReader
 from tracefold.diff.rows import Row, align_rows, status_of
 from tracefold.diff.sides import Side, require_same_module
 from tracefold.diff.significance import FALSE_ALARMS, Times, holm, p_values, total_times
-from tracefold.findings.finding import SEVERITIES, Finding, path_text
+from tracefold.findings.finding import Finding, by_severity, path_text
 
 CHANGE = ["base_us", "new_us", "change_us", "significant", "change_percent", "verdict", "p_value"]
 SLOWEST = ["base_max_us", "new_max_us", "slowest_rank", "communicates"]
@@ -82,8 +82,7 @@ def compare(base: Side, new: Side) -> Comparison:
     )
     tables = {name: table[COLUMNS[name]] for name, table in tables.items()}
     notes += [*side_notes(base, new), *table_notes(tables["totals"], tables["kernels"])]
-    notes.sort(key=lambda note: SEVERITIES.index(note.severity))
-    return Comparison(base, new, notes=notes, **tables)
+    return Comparison(base, new, notes=by_severity(notes), **tables)
 
 
 def _sums(base: Sequence[Row], new: Sequence[Row]) -> _Sums:

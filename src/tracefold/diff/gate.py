@@ -38,16 +38,8 @@ def judge(comparison: Comparison, fail_above: float | None) -> Outcome:
     headline = _changes(totals)
     if fail_above is not None:
         limit = f"more than {fail_above:g}%"
-        alike = totals[totals["alike"]]
-        above = alike["change_percent"] > fail_above
-        unsure = alike["verdict"] == "within spread"
-        compute_us = alike["compute_change_us"].where(alike["compute_verdict"] == "slower", 0)
-        heavier = 100 * compute_us > fail_above * alike["base_us"]
-        # Launch gaps vary far more than kernels do, and can drown a regression that the kernels
-        # prove. But gaps can also absorb one, so Total must have risen with the kernels.
-        by_kernels = above & unsure & heavier & (2 * alike["change_us"] > compute_us)
-        fails = by_kernels | (above & (alike["verdict"] == "slower"))
-        if len(failing := alike[fails]):
+        failing, warnings = _regressions(totals[totals["alike"]], fail_above, limit)
+        if len(failing):
             gate = "failed"
             headline = (
                 f"Gate failed: Total is slower by {limit} in {len(failing)} of "
@@ -57,25 +49,7 @@ def judge(comparison: Comparison, fail_above: float | None) -> Outcome:
             gate, headline = "unjudged", f"The gate cannot be judged. {headline}"
         else:
             gate, headline = "passed", f"Gate passed: no Total is significantly slower by {limit}."
-        if len(proven := alike[by_kernels]):
-            text = (
-                f"In {_problems(proven)} Total is too unsteady to tell alone, but it rose with "
-                f"kernels that are significantly slower by {limit} of it. That fails the gate. "
-                f"Worst: {_worst(proven)}."
-            )
-            findings.append(Finding("slower_kernels", "warning", text))
-        if len(hidden := alike[heavier & ~fails]):
-            text = (
-                f"In {_problems(hidden)} kernels are significantly slower by {limit} of Total, "
-                "but gaps, overlap or waiting take that up."
-            )
-            findings.append(Finding("absorbed", "warning", text))
-        if len(noisy := alike[above & unsure & ~fails]):
-            text = (
-                f"Total rose by {limit} in {_problems(noisy)}, but within run-to-run spread. "
-                f"Worst: {_worst(noisy)}. More runs would settle it."
-            )
-            findings.append(Finding("noisy_total", "warning", text))
+        findings += warnings
     return Outcome(
         base=comparison.base.name,
         new=comparison.new.name,
@@ -84,6 +58,41 @@ def judge(comparison: Comparison, fail_above: float | None) -> Outcome:
         headline=headline,
         findings=findings,
     )
+
+
+def _regressions(
+    totals: pd.DataFrame, fail_above: float, limit: str
+) -> tuple[pd.DataFrame, list[Finding]]:
+    """The totals that fail the gate, and warnings about those where it was a close call."""
+    above = totals["change_percent"] > fail_above
+    unsure = totals["verdict"] == "within spread"
+    compute_us = totals["compute_change_us"].where(totals["compute_verdict"] == "slower", 0)
+    heavier = 100 * compute_us > fail_above * totals["base_us"]
+    # Launch gaps vary far more than kernels do, and can drown a regression that the kernels
+    # prove. But gaps can also absorb one, so Total must have risen with the kernels.
+    by_kernels = above & unsure & heavier & (2 * totals["change_us"] > compute_us)
+    fails = by_kernels | (above & (totals["verdict"] == "slower"))
+    warnings = []
+    if len(proven := totals[by_kernels]):
+        text = (
+            f"In {_problems(proven)} Total is too unsteady to tell alone, but it rose with "
+            f"kernels that are significantly slower by {limit} of it. That fails the gate. "
+            f"Worst: {_worst(proven)}."
+        )
+        warnings.append(Finding("slower_kernels", "warning", text))
+    if len(hidden := totals[heavier & ~fails]):
+        text = (
+            f"In {_problems(hidden)} kernels are significantly slower by {limit} of Total, "
+            "but gaps, overlap or waiting take that up."
+        )
+        warnings.append(Finding("absorbed", "warning", text))
+    if len(noisy := totals[above & unsure & ~fails]):
+        text = (
+            f"Total rose by {limit} in {_problems(noisy)}, but within run-to-run spread. "
+            f"Worst: {_worst(noisy)}. More runs would settle it."
+        )
+        warnings.append(Finding("noisy_total", "warning", text))
+    return totals[fails], warnings
 
 
 def exit_status_of(outcome: Outcome) -> int:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from tracefold.attribute.markers import without_world_size
 from tracefold.attribute.runs import WHOLE_TRACE
 from tracefold.diff.sides import Side
 from tracefold.errors import InputError
@@ -74,7 +75,7 @@ def pair_titles(base: Sequence[str], new: Sequence[str]) -> dict[str, str]:
     """New titles to base titles: equal, else but for `NP8`, else in their parameters."""
     readings: list[Callable[[str], Hashable]] = [
         str,
-        lambda title: re.sub(r" NP\d+\b", "", title),
+        without_world_size,
         lambda title: _parameters(title) or title,
     ]
     partners: dict[str, str] = {}

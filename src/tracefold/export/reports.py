@@ -115,8 +115,7 @@ def _cause(output: str) -> str:
     if re.search("newer|version|ProtobufParse", said, re.IGNORECASE):
         remedy = (
             "It seems to be from a newer nsys than this one: export it with that version, or name "
-            "one with "
-            "--nsys."
+            "one with --nsys."
         )
     else:
         remedy = "It may be cut short, or the disk full. Copy or capture it again."

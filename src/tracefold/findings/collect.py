@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from tracefold.findings import inputs, ranks, roofline, time
-from tracefold.findings.finding import SEVERITIES, Finding
+from tracefold.findings.finding import Finding, by_severity
 from tracefold.merge.experiment import Merged
 
 # Within a severity, findings keep this order.
@@ -28,5 +28,4 @@ FINDERS: tuple[Callable[[Merged], Iterator[Finding]], ...] = (
 
 
 def collect_findings(merged: Merged) -> list[Finding]:
-    findings = [finding for find in FINDERS for finding in find(merged)]
-    return sorted(findings, key=lambda finding: SEVERITIES.index(finding.severity))
+    return by_severity(finding for find in FINDERS for finding in find(merged))

@@ -19,6 +19,11 @@ class Finding(msgspec.Struct, frozen=True, omit_defaults=True):
     kernel: str | None = None
 
 
+def by_severity(findings: Iterable[Finding]) -> list[Finding]:
+    """The gravest first, and otherwise in the given order."""
+    return sorted(findings, key=lambda finding: SEVERITIES.index(finding.severity))
+
+
 def duration(time_us: float) -> str:
     return f"{time_us / 1000:,.1f} ms" if abs(time_us) >= 10_000 else f"{time_us:,.1f} µs"
 

@@ -15,12 +15,10 @@ NOTES_PER_KIND = 4
 def broken_traces(merged: Merged) -> Iterator[Finding]:
     for failure in merged.failures:
         rank, size = failure.place or (None, None)
-        which = (
-            f"Rank {rank} of {size} is not in this report: "
-            if failure.place
-            else "Not in this report: "
+        which = f"Rank {rank} of {size} is not" if failure.place else "Not"
+        yield Finding(
+            "broken_trace", "error", f"{which} in this report: {failure.message}", size, rank
         )
-        yield Finding("broken_trace", "error", which + failure.message, size, rank)
 
 
 def missing_ranks(merged: Merged) -> Iterator[Finding]:
@@ -94,7 +92,6 @@ def unknown_kernels(merged: Merged) -> Iterator[Finding]:
             "unknown_kernels",
             "warning" if share > 0.05 else "info",
             f"No rule knows {len(unknown)} of the kernels, with {share:.1%} of the time: "
-            f"{largest}. "
-            f"{UNKNOWN_KERNELS_FILE} has a rule for each to paste, such as "
+            f"{largest}. {UNKNOWN_KERNELS_FILE} has a rule for each to paste, such as "
             f"`{suggested_rule(unknown[0][0])}`.",
         )

@@ -24,10 +24,8 @@ def stragglers(merged: Merged) -> Iterator[Finding]:
         for problem, straggler in worst[:STRAGGLERS_IN_FULL]:
             yield _straggler(world, problem, straggler, len(cases[straggler.rank]))
         if rest := sorted(straggler.rank for _, straggler in worst[STRAGGLERS_IN_FULL:]):
-            text = (
-                f"Also stragglers at world size {world.world_size}: {rank_list(rest)}. See "
-                "ranks.csv."
-            )
+            where = f"at world size {world.world_size}"
+            text = f"Also stragglers {where}: {rank_list(rest)}. See ranks.csv."
             yield Finding("straggler", "warning", text, world.world_size, rest[0])
 
 
@@ -97,9 +95,8 @@ def unmatched_communication(merged: Merged) -> Iterator[Finding]:
                 "unmatched_communication",
                 "info",
                 f"At world size {world.world_size}, {sum(by_reason.values()) / total_us:.0%} of "
-                "the "
-                f"communication time cannot be matched across ranks, and so is not split into wait "
-                f"and transfer: {reasons}.",
+                "the communication time cannot be matched across ranks, and so is not split into "
+                f"wait and transfer: {reasons}.",
                 world.world_size,
             )
 

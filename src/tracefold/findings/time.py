@@ -71,22 +71,21 @@ def exposed_communication(merged: Merged) -> Iterator[Finding]:
     for world in merged.worlds:
         problem = max(world.problems, key=lambda problem: _share(problem, "exposed_us"))
         if (share := _share(problem, "exposed_us")) > LARGE_EXPOSURE:
+            exposed_us, hidden_us = (_median(problem, c) for c in ("exposed_us", "hidden_us"))
             wait_us, transfer_us = (np.nansum(problem.times[c]) for c in ("wait_us", "transfer_us"))
+            text = (
+                f"{_name(merged, world, problem)} spends {duration(exposed_us)}, {share:.0%} of "
+                f"each run, on communication with no compute beside it; {duration(hidden_us)} is "
+                "hidden."
+            )
+            if transfer_us:
+                waiting = wait_us / (wait_us + transfer_us)
+                text += (
+                    f" Of the matched collectives' time, {waiting:.0%} is waiting for other ranks."
+                )
+            severity = "info" if world.shares_a_gpu else "warning"
             yield Finding(
-                "exposed_communication",
-                "info" if world.shares_a_gpu else "warning",
-                f"{_name(merged, world, problem)} spends "
-                f"{duration(_median(problem, 'exposed_us'))}, "
-                f"{share:.0%} of each run, on communication with no compute beside it; "
-                f"{duration(_median(problem, 'hidden_us'))} is hidden."
-                + (
-                    f" Of the matched collectives' time, {wait_us / (wait_us + transfer_us):.0%} "
-                    "is waiting for other ranks."
-                    if transfer_us
-                    else ""
-                ),
-                world.world_size,
-                problem=problem.title,
+                "exposed_communication", severity, text, world.world_size, problem=problem.title
             )
 
 
@@ -122,6 +121,5 @@ def _share(problem: Problem, column: str) -> float:
 
 
 def _name(merged: Merged, world: World, problem: Problem) -> str:
-    return f'"{problem.title}"' + (
-        f" at world size {world.world_size}" if merged.worlds[1:] else ""
-    )
+    where = f" at world size {world.world_size}" if merged.worlds[1:] else ""
+    return f'"{problem.title}"{where}'

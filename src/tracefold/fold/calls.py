@@ -60,7 +60,7 @@ def describe_calls(
     """The distinct calls, and that of each chosen event."""
     if not len(chosen):
         return [], chosen
-    events, origins = rank.unit.events, rank.unit.origins
+    events = rank.unit.events
     ranges, payloads = nccl_payloads(rank.unit.ranges, rank.trace.payloads)
     sizes = {
         p.get(COMMUNICATOR): p[COMMUNICATOR_SIZE]
@@ -68,28 +68,10 @@ def describe_calls(
         if p.get(COMMUNICATOR_SIZE)
     }
     ranges = ranges[np.isin(ranges.payload, [i for i, p in payloads.items() if MESSAGE_BYTES in p])]
-
-    # A kernel serves the calls on its thread since NCCL's previous kernel: the one that encloses
-    # its launch, or those of a group, which end before the group's kernel is launched.
-    thread = np.where(origins.in_graph, origins.recorded_thread, origins.launch_thread)
-    time_ns = np.where(origins.in_graph, origins.recorded_ns, origins.launch_ns)
-    is_nccl = np.array(
-        [k.family == "communication" and bool(NCCL_KERNEL.search(k.name)) for k in kernels]
-    )[events.name]
-    served = np.zeros((len(events), 2), np.int64)
     ranges = ranges[np.argsort(ranges.thread, kind="stable")]
-    for each in np.unique(ranges.thread):
-        low, high = np.searchsorted(ranges.thread, [each, each + 1])
-        own = np.flatnonzero(is_nccl & (thread == each))
-        moments, moment = np.unique(time_ns[own], return_inverse=True)
-        until = low + np.searchsorted(ranges.start_ns[low:high], moments, side="right")
-        since = np.append(low, until[:-1])
-        # An enclosing call stands alone, whatever earlier calls launched no kernel.
-        enclosed = (until > low) & (ranges.end_ns[until - 1] > moments)
-        served[own] = np.column_stack([np.where(enclosed, until - 1, since), until])[moment]
+    since, until = _served_calls(rank, kernels, ranges)[chosen].T
 
     # Only a group's kernel needs a description of its own; the others share theirs by payload.
-    since, until = served[chosen].T
     _, alike = np.unique(
         ranges.text * (len(rank.trace.payloads) + 1) + ranges.payload, return_inverse=True
     )
@@ -112,6 +94,31 @@ def describe_calls(
     return calls, call[case]
 
 
+def _served_calls(rank: Attributed, kernels: Sequence[KernelName], ranges: Ranges) -> Array:
+    """Per event, the start and stop of its calls among `ranges`, which are by thread and time.
+
+    A kernel serves the calls on its thread since NCCL's previous kernel: the one that encloses
+    its launch, or those of a group, which end before the group's kernel is launched.
+    """
+    events, origins = rank.unit.events, rank.unit.origins
+    thread = np.where(origins.in_graph, origins.recorded_thread, origins.launch_thread)
+    time_ns = np.where(origins.in_graph, origins.recorded_ns, origins.launch_ns)
+    is_nccl = np.array(
+        [k.family == "communication" and bool(NCCL_KERNEL.search(k.name)) for k in kernels]
+    )[events.name]
+    served = np.zeros((len(events), 2), np.int64)
+    for each in np.unique(ranges.thread):
+        low, high = np.searchsorted(ranges.thread, [each, each + 1])
+        own = np.flatnonzero(is_nccl & (thread == each))
+        moments, moment = np.unique(time_ns[own], return_inverse=True)
+        until = low + np.searchsorted(ranges.start_ns[low:high], moments, side="right")
+        since = np.append(low, until[:-1])
+        # An enclosing call stands alone, whatever earlier calls launched no kernel.
+        enclosed = (until > low) & (ranges.end_ns[until - 1] > moments)
+        served[own] = np.column_stack([np.where(enclosed, until - 1, since), until])[moment]
+    return served
+
+
 def _operation(text: str) -> str | None:
     found = (
         name for name, pattern in OPERATIONS.items() if re.search(pattern, text, re.IGNORECASE)
@@ -128,10 +135,8 @@ def _describe(
     # NCCL reuses one kernel for several operations, so the call knows better than its name.
     operations = {_operation(text) for text, _ in asked}
     operation = (operations.pop() if len(operations) == 1 else None) or by_kernel
-    is_pairwise = operation == POINT_TO_POINT or (operation, by_kernel) == (
-        "AllToAll",
-        POINT_TO_POINT,
-    )
+    as_sends = operation == "AllToAll" and by_kernel == POINT_TO_POINT
+    is_pairwise = operation == POINT_TO_POINT or as_sends
     communicators = {payload.get(COMMUNICATOR) for _, payload in asked}
     if len(communicators) != 1:
         return Call(operation, not is_pairwise)

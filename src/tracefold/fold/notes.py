@@ -49,16 +49,10 @@ def cut_short(evidence: Evidence) -> Iterator[Note]:
             )
         elif left_out:
             yield Note("cut_short", "warning", f"The trace ends inside {problem.title}.{left_out}")
-    markers, problems = evidence.rank.markers, evidence.rank.runs.problems
-    if (
-        evidence.rank.runs.found_by == "markers"
-        and (empty := len(markers.specs) - len(problems)) > 0
-    ):
-        yield Note(
-            "cut_short",
-            "warning",
-            f"{empty} of {len(markers.specs)} announced problems have no run.",
-        )
+    specs, runs = evidence.rank.markers.specs, evidence.rank.runs
+    if runs.found_by == "markers" and (empty := len(specs) - len(runs.problems)) > 0:
+        text = f"{empty} of {len(specs)} announced problems have no run."
+        yield Note("cut_short", "warning", text)
 
 
 def slow_first_run(evidence: Evidence) -> Iterator[Note]:
@@ -189,9 +183,8 @@ def no_steps(evidence: Evidence) -> Iterator[Note]:
 
 
 def _is_whole_graph(rank: Attributed) -> Array:
-    return np.array([name == WHOLE_GRAPH for name in rank.trace.kernel_names])[
-        rank.unit.events.name
-    ]
+    by_name = np.array([name == WHOLE_GRAPH for name in rank.trace.kernel_names])
+    return by_name[rank.unit.events.name]
 
 
 NOTES: tuple[Callable[[Evidence], Iterator[Note]], ...] = (

@@ -36,9 +36,8 @@ def fold_rank(rank: Attributed, kernels: Sequence[KernelName], settings: Setting
     problems = [problem for problem in rank.runs.problems if len(problem.kept)]
     problem_of_run = np.repeat(np.arange(len(problems)), [len(p.kept) for p in problems])
     kept_run = np.full(len(rank.runs.names), NONE)
-    kept_run[np.concatenate([problem.kept for problem in problems])] = np.arange(
-        len(problem_of_run)
-    )
+    kept = np.concatenate([problem.kept for problem in problems])
+    kept_run[kept] = np.arange(len(kept))
     run = pick(kept_run, rank.places.run)
     if settings.module is not None:
         run[~holds(rank.paths, settings.module, rank.places.path)] = NONE

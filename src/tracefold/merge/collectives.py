@@ -164,12 +164,8 @@ def list_collectives(matcher: Matcher, all_ranks_traced: bool) -> list[Collectiv
     collectives = []
     for (row, call, unmatched), tally in matcher.tallies.items():
         ranks = call.ranks
-        if (
-            ranks is None
-            and all_ranks_traced
-            and call.operation != "SendRecv"
-            and call.communicator
-        ):
+        can_count = all_ranks_traced and call.communicator and call.operation != "SendRecv"
+        if ranks is None and can_count:
             ranks = matcher.members[call.communicator]
         duration_us = tally.duration_ns / tally.launches / 1000
         transfer_us = None if unmatched else tally.transfer_ns / tally.launches / 1000

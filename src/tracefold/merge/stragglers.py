@@ -61,10 +61,8 @@ def find_stragglers(
 def _late(
     ranks: list[int], runs: Mapping[int, Array], splits: Mapping[int, RankSplit]
 ) -> dict[int, Straggler]:
-    leads, totals = (
-        [splits[rank].lead_us for rank in ranks],
-        [runs[rank]["total_us"] for rank in ranks],
-    )
+    leads = [splits[rank].lead_us for rank in ranks]
+    totals = [runs[rank]["total_us"] for rank in ranks]
     late = {}
     for index, _, total_us in _standing_out(leads, totals):
         split = splits[ranks[index]]

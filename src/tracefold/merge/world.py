@@ -1,6 +1,5 @@
 """Merges the ranks of one world size. Summaries are read one at a time, and not kept."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -11,6 +10,7 @@ import numpy as np
 from tqdm import tqdm
 
 from tracefold.analyze.identity import Rank
+from tracefold.attribute.markers import without_world_size
 from tracefold.capture.receipt import FILE_NAME, Receipt, read_receipt
 from tracefold.columns import Array
 from tracefold.errors import InputError
@@ -63,7 +63,7 @@ class Problem:
 
     @property
     def name_without_world_size(self) -> str:
-        return re.sub(r" NP\d+\b", "", self.title)
+        return without_world_size(self.title)
 
 
 @dataclass(frozen=True)
@@ -77,9 +77,8 @@ class World:
     @property
     def shares_a_gpu(self) -> bool:
         counts = Counter(info.gpu.uuid for info in self.infos.values() if info.gpu.uuid)
-        return any(count > 1 for count in counts.values()) or bool(
-            self.receipt and self.receipt.shared_gpus
-        )
+        says_so = bool(self.receipt and self.receipt.shared_gpus)
+        return says_so or any(count > 1 for count in counts.values())
 
 
 @dataclass
@@ -108,15 +107,8 @@ def merge_world(ranks: Sequence[Rank]) -> World:
         most_calls = rows["calls"].max(initial=0) / summary.info.problems[index].runs_kept
         own.rows.append(RankRows(rank, which, rows["mean_us"].copy(), most_calls))
         own.runs[rank] = summary.runs[summary.runs["problem"] == index]
-        computes = np.array([k.family != "communication" for k in distinct], bool)[key]
-        steady = np.flatnonzero(
-            computes & (rows["present"] == len(own.runs[rank])) & (rows["std_us"] > 0)
-        )
-        if len(steady):
-            widest = steady[rows["std_us"][steady].argmax()]
-            own.spreads.append(
-                Spread(rank, distinct[key[widest]], *rows[["mean_us", "std_us"]][widest].tolist())
-            )
+        if spread := _widest_spread(rank, rows, distinct, key, len(own.runs[rank])):
+            own.spreads.append(spread)
 
     matchers = {title: Matcher(_share_a_run_key(own.runs)) for title, own in gathered.items()}
     for _, summary, index, title in _each_problem(ranks, "matching collectives"):
@@ -142,6 +134,17 @@ def merge_world(ranks: Sequence[Rank]) -> World:
             )
         )
     return World(world_size, list(ranks), infos, problems, _receipt(infos, world_size))
+
+
+def _widest_spread(
+    rank: int, rows: Array, distinct: list[RowKey], key: Array, runs: int
+) -> Spread | None:
+    computes = np.array([k.family != "communication" for k in distinct], bool)[key]
+    steady = np.flatnonzero(computes & (rows["present"] == runs) & (rows["std_us"] > 0))
+    if not len(steady):
+        return None
+    widest = steady[rows["std_us"][steady].argmax()]
+    return Spread(rank, distinct[key[widest]], *rows[["mean_us", "std_us"]][widest].tolist())
 
 
 def _receipt(infos: dict[int, RankInfo], world_size: int) -> Receipt | None:
@@ -181,15 +184,8 @@ def _rank_times(groups: list[Group], runs: dict[int, Array], splits: dict[int, R
     times["rank"] = list(runs)
     times["group"] = [group_of[rank] for rank in runs]
     times["runs"] = [len(own) for own in runs.values()]
-    for column in (
-        "kernels_us",
-        "overlap_us",
-        "space_us",
-        "idle_us",
-        "total_us",
-        "exposed_us",
-        "hidden_us",
-    ):
+    of_total = ("kernels_us", "overlap_us", "space_us", "total_us")
+    for column in (*of_total, "idle_us", "exposed_us", "hidden_us"):
         times[column] = [own[column].mean() for own in runs.values()]
     for column in ("wait_us", "transfer_us", "unmatched_us"):
         times[column] = [getattr(splits[rank], column).mean() for rank in runs]

@@ -1,6 +1,7 @@
 """The CSV tables over all ranks. A table is a function that yields its header, then its rows."""
 
 from collections.abc import Callable, Iterator, Sequence
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -33,15 +34,8 @@ def coverage(merged: Merged) -> Rows:
         for rank, info in world.infos.items():
             counts = [getattr(info.coverage, column) for column in columns]
             attributed = [info.coverage.attributed_ns[way] for way in ways]
-            yield [
-                world.world_size,
-                rank,
-                *counts,
-                *attributed,
-                info.host,
-                info.gpu.name,
-                info.source,
-            ]
+            origin = [info.host, info.gpu.name, info.source]
+            yield [world.world_size, rank, *counts, *attributed, *origin]
 
 
 def ranks(merged: Merged) -> Rows:
@@ -55,14 +49,8 @@ def ranks(merged: Merged) -> Rows:
                 problem.times[before].tolist(), problem.times[after].tolist(), strict=True
             ):
                 rank = first[0]
-                yield [
-                    world.world_size,
-                    problem.title,
-                    *first,
-                    rank in slow,
-                    *last,
-                    world.infos[rank].host,
-                ]
+                host = world.infos[rank].host
+                yield [world.world_size, problem.title, *first, rank in slow, *last, host]
 
 
 def rank_rows(merged: Merged) -> Rows:
@@ -72,50 +60,25 @@ def rank_rows(merged: Merged) -> Rows:
         for problem in world.problems if world.ranks[1:] else ():
             for number, group in enumerate(problem.groups):
                 times = group.mean_us
-                columns = (
-                    group.present,
-                    times.min(0),
-                    group.median_us,
-                    times.max(0),
-                    group.ranks[times.argmax(0)],
-                )
+                spread = (times.min(0), group.median_us, times.max(0))
+                columns = (group.present, *spread, group.ranks[times.argmax(0)])
                 start = [world.world_size, problem.title, number]
-                for index, (row, *values) in enumerate(
-                    zip(group.rows, *(c.tolist() for c in columns), strict=True)
-                ):
+                lines = zip(group.rows, *(column.tolist() for column in columns), strict=True)
+                for index, (row, *values) in enumerate(lines):
                     yield [*start, index, path_text(row.path), row.kernel, row.family, *values]
 
 
 def collectives(merged: Merged) -> Rows:
-    columns = [
-        "operation",
-        "communicator",
-        "ranks",
-        "bytes",
-        "launches",
-        "duration_us",
-        "transfer_us",
-    ]
-    yield [
-        "world_size",
-        "problem",
-        "path",
-        "kernel",
-        *columns,
-        "wait_us",
-        "algorithm_gbps",
-        "bus_gbps",
-        "unmatched",
-    ]
+    before = ["operation", "communicator", "ranks", "bytes", "launches"]
+    before += ["duration_us", "transfer_us"]
+    after = ["algorithm_gbps", "bus_gbps", "unmatched"]
+    yield ["world_size", "problem", "path", "kernel", *before, "wait_us", *after]
     for world in merged.worlds:
         for problem in world.problems:
             for each in problem.collectives:
+                start = [world.world_size, problem.title, path_text(each.row.path), each.row.kernel]
                 wait_us = None if each.transfer_us is None else each.duration_us - each.transfer_us
-                yield [
-                    *(world.world_size, problem.title, path_text(each.row.path), each.row.kernel),
-                    *(getattr(each, column) for column in columns),
-                    *(wait_us, each.algorithm_gbps, each.bus_gbps, each.unmatched),
-                ]
+                yield [*start, *attrgetter(*before)(each), wait_us, *attrgetter(*after)(each)]
 
 
 def scaling(merged: Merged) -> Rows:
@@ -131,27 +94,12 @@ def scaling(merged: Merged) -> Rows:
         ]
         sizes = list(zip(table.world_sizes.tolist(), table.shared_gpu.tolist(), strict=True))
         for level, keys, time_us in levels:
-            figures = [
-                time_us,
-                table.speedup(time_us),
-                table.efficiency(time_us),
-                table.lost_us(time_us),
-            ]
-            for index, ((path, kernel), by_size) in enumerate(
-                zip(keys, np.dstack(figures).tolist(), strict=True)
-            ):
+            derived = (of(time_us) for of in (table.speedup, table.efficiency, table.lost_us))
+            figures = np.dstack([time_us, *derived]).tolist()
+            for index, ((path, kernel), by_size) in enumerate(zip(keys, figures, strict=True)):
+                start = [table.problem, level, index, path_text(path), kernel]
                 for (size, shared), values in zip(sizes, by_size, strict=True):
-                    yield [
-                        table.problem,
-                        level,
-                        index,
-                        path_text(path),
-                        kernel,
-                        size,
-                        *values,
-                        table.kind,
-                        shared,
-                    ]
+                    yield [*start, size, *values, table.kind, shared]
 
 
 TABLES: dict[str, Callable[[Merged], Rows]] = {

@@ -18,11 +18,9 @@ MOST_FINDINGS = 20
 
 def printable(text: str) -> str:
     """Keep a trace's text from steering the terminal."""
-    return (
-        text
-        if text.isprintable()
-        else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
-    )
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def report_text(merged: Merged, findings: Sequence[Finding], query: Sequence[str]) -> str:
@@ -31,14 +29,10 @@ def report_text(merged: Merged, findings: Sequence[Finding], query: Sequence[str
     for world in merged.worlds:
         rank = world.ranks[0]
         title = f"Rank {rank.rank} of {world.world_size}"
-        lines += [
-            *_rank_lines(title, load_summary(rank.summary), merged.context.settings, query),
-            "",
-        ]
-    lines += [
-        "Findings:",
-        *(f"- {each.severity}: {each.text}" for each in findings[:MOST_FINDINGS]),
-    ]
+        lines += _rank_lines(title, load_summary(rank.summary), merged.context.settings, query)
+        lines.append("")
+    lines.append("Findings:")
+    lines += (f"- {each.severity}: {each.text}" for each in findings[:MOST_FINDINGS])
     if rest := findings[MOST_FINDINGS:]:
         lines.append(f"- and {len(rest)} more in findings.json")
     return "\n".join(map(printable, lines))
@@ -74,11 +68,9 @@ def _rank_lines(
     cell = max(len(f"{t:.1f}") for _, times_us in lines + sums for t in times_us or ())
 
     def aligned(name: str, times_us: list[float] | None) -> str:
-        return (
-            " ".join([name.ljust(width), *(f"{t:z{cell}.1f}" for t in times_us)])
-            if times_us
-            else name
-        )
+        if not times_us:
+            return name
+        return " ".join([name.ljust(width), *(f"{t:z{cell}.1f}" for t in times_us)])
 
     yield "µs per run, a column per problem ".ljust(width + (cell + 1) * len(table.problems), "-")
     yield from (aligned(*line) for line in lines)

@@ -58,10 +58,8 @@ def roofline_from_files(
     comparison = cases.compare(inputs.cases, presentation.compare, presentation.too_short_ms)
     tag = "_" + file_word(presentation.tag) if presentation.tag else ""
     figures = _write(folder, inputs, roofline, comparison, replace(presentation, tag=tag))
-    findings, tables = (
-        findings_of(inputs, roofline, comparison),
-        tables_of(roofline, comparison, tag),
-    )
+    findings = findings_of(inputs, roofline, comparison)
+    tables = tables_of(roofline, comparison, tag)
     write_overview(folder, presentation.title or folder.resolve().name, findings, tables, figures)
     for table in tables:
         print(text_table(table.header, table.rows))

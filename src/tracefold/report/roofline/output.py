@@ -83,12 +83,10 @@ def write_page_data(folder: Path, data: dict[str, Any]) -> None:
     write_text(folder / "roofline.json", json.dumps(data, allow_nan=False) + "\n")
 
 
-def write_roofline(
-    folder: Path, roofline: Roofline, title: str = "", x_label: str = "x", tag: str = ""
-) -> list[Path]:
+def write_roofline(folder: Path, roofline: Roofline, title: str, x_label: str) -> list[Path]:
     """Write roofline.csv, roofline.json and the figures, and return the figures."""
     write_table(folder / "roofline.csv", roofline.rows)
-    figures = write_figures(folder, roofline, title, x_label, tag)
+    figures = write_figures(folder, roofline, title, x_label)
     write_page_data(folder, page_data(roofline, figures))
     return figures
 
