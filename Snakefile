@@ -26,5 +26,6 @@ rule all:
 
 
 onerror:
+    CAPTURE_JOBS.repeat_failures()
     ANALYSIS.report_finished_shards()
     OVERVIEW.write_after_failure()

@@ -103,6 +103,16 @@ def test_a_mistake_is_named(plan, keys, message):
     assert message in str(raised.value)
 
 
+def test_output_folders_are_read_as_a_shell_would(monkeypatch):
+    monkeypatch.setenv("HOME", "/home/me")
+    monkeypatch.setenv("SCRATCH", "/fast")
+    config = parse_config({"captures": "${SCRATCH}/c", "results": "~/r"}, "config.yaml")
+    assert (str(config.captures), str(config.results)) == ("/fast/c", "/home/me/r")
+    for folder, message in [("$NO_SUCH/c", "NO_SUCH is not set"), ("{name}", "has braces")]:
+        with pytest.raises(InputError, match=message):
+            parse_config({"captures": folder}, "config.yaml")
+
+
 def test_a_variant_cannot_take_another_experiments_folder():
     experiments = {"a": {"command": "x {n}", "grid": {"n": 1}}, "a-n=1": {"command": "y"}}
     with pytest.raises(InputError, match="would share its folder"):

@@ -49,13 +49,14 @@ def test_a_dead_rank_is_named_and_the_other_world_sizes_are_reported(project, cl
     )
     output = project.snakemake("--profile", "slurm", succeeds=False)
 
-    assert "rank 2 on n2 exited with status 1" in output
-    assert "the last words of this rank" in output
+    ending = output.rpartition("Exiting because a job execution failed")[2]
+    assert "rank 2 on n2 exited with status 1" in ending
+    assert "the last words of this rank" in ending
     # They would sleep for ten minutes.
     assert not any(is_running(project.seen(3, rank)["pid"]) for rank in (0, 1))
     assert not list((project.folder / "captures/mine").glob("np3*/*.nsys-rep"))
     results = project.folder / "results/mine"
-    assert "error: mine/np64 can never run: the partition has too few nodes" in output
+    assert "mine/np64 can never run: the partition has too few nodes" in ending
     findings = (results / "findings.json").read_text()
     assert [size for size in (1, 3, 64) if f"world size {size}, whose" in findings] == [3, 64]
     assert (results / "report_np1_rank0.csv").exists()

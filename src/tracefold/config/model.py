@@ -10,7 +10,7 @@ from tracefold.config.benchmarks import Benchmark
 from tracefold.config.capture import CaptureKeys, Cluster
 from tracefold.config.comparisons import Comparison
 from tracefold.config.roofline import RoofKeys, Roofline
-from tracefold.config.section import ONE_OR_MORE, Name, Section
+from tracefold.config.section import ONE_OR_MORE, Name, OutputFolder, Section
 from tracefold.errors import InputError
 
 
@@ -41,9 +41,9 @@ class Config(Section):
     """Rooflines of existing files. Each one's results go to `<results>/<name>/`."""
     roof: RoofKeys = RoofKeys()
     """The roof of every roofline, those of experiments and benchmarks included."""
-    results: Path = Path("results")
+    results: OutputFolder = Path("results")
     """The folder for results."""
-    captures: Path = Path("captures")
+    captures: OutputFolder = Path("captures")
     """The folder for captured traces, with their logs and receipts. All nodes must see it."""
     cluster: Cluster = Cluster()
     """What jobs ask Slurm for."""

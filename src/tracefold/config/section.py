@@ -1,6 +1,9 @@
 """What every section of the config shares."""
 
 import difflib
+import os
+import re
+from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, model_validator
@@ -34,6 +37,17 @@ def _folder_name(name: str) -> str:
     return name
 
 
+def _output_folder(path: Path) -> Path:
+    """Taken literally, `~/x` or `$SCRATCH/x` would make a folder that is risky to remove."""
+    expanded = os.path.expandvars(path)
+    if unset := re.search(r"\$\{?\w+\}?", expanded):
+        raise ValueError(f"{unset[0]} is not set")
+    if re.search("[{}]", expanded):
+        raise ValueError(f"'{expanded}' has braces, which Snakemake takes for a wildcard")
+    return Path(expanded).expanduser()
+
+
+OutputFolder = Annotated[Path, AfterValidator(_output_folder)]
 Name = Annotated[str, BeforeValidator(str), AfterValidator(_folder_name)]
 
 LOWER_CASE = BeforeValidator(lambda given: given.lower() if isinstance(given, str) else given)

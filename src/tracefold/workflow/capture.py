@@ -33,12 +33,13 @@ from tracefold.capture.resources import (
 )
 from tracefold.config.capture import duration_s
 from tracefold.config.model import Config
-from tracefold.errors import InputError, exit_status
+from tracefold.errors import InputError, exit_status, explain
 from tracefold.files import atomic
 from tracefold.workflow.setup import bad_input_ends_the_run
 
 REQUESTS = Path(".snakemake/tracefold")
 RUN_VARIABLE = "TRACEFOLD_RUN"
+FAILURES_REPEATED = 3
 RULES = {"capture", "record_capture"}
 
 # Snakemake sets these to the job's threads, over whatever the user had set.
@@ -103,7 +104,23 @@ class CaptureJobs:
         return _by_name(self.workflow, of_job)
 
     def conda_env(self, wildcards: Any, default: Path) -> str:
-        return str((self.captures[wildcards.capture].keys.conda_env or default).absolute())
+        given = self.captures[wildcards.capture].keys.conda_env
+        return str((given or default).expanduser().absolute())
+
+    def repeat_failures(self) -> None:
+        """For the end of a run, by when a cause lies hundreds of lines back."""
+        logs = sorted(
+            Path(job.log[0])
+            for job in self.workflow.scheduler.failed
+            if not job.is_group() and job.rule.name == "record_capture"
+        )
+        for log in logs[:FAILURES_REPEATED]:
+            cause = (
+                log.read_text().strip() if log.exists() else "Slurm ended the job before it began."
+            )
+            explain(InputError(f"{log}: {cause}"))
+        if rest := logs[FAILURES_REPEATED:]:
+            explain(InputError(f"{len(rest)} more captures failed: see logs/capture."))
 
     def _gpu_resources(self, capture: PlannedCapture) -> dict[str, Any]:
         keys, submitted = capture.keys, on_slurm(self.workflow)
@@ -192,7 +209,7 @@ def main() -> int:
     for name in THREAD_VARIABLES:
         os.environ.pop(name, None)
     os.environ.update(request.thread_variables)
-    arguments.log.write_text("The job began. If it has ended, it was killed without warning.\n")
+    arguments.log.write_text("If this job has ended, it was killed without warning.\n")
     try:
         if request.refusal:
             raise InputError(request.refusal)
