@@ -85,4 +85,9 @@ def test_on_slurm_a_benchmark_is_a_job_with_one_gpu(cluster, tmp_path):
     assert "gpu:1" in job
     assert "TimeLimit=00:07:00" in job
     assert len(list(tmp_path.glob("captures/b/logs/*.log"))) == 2
-    assert len(list(tmp_path.glob("captures/b/receipts/*.json"))) == 1
+    (receipt,) = tmp_path.glob("captures/b/receipts/*.json")
+
+    # What was measured outside a job does not stand for the cluster.
+    receipt.write_text(json.dumps(json.loads(receipt.read_text()) | {"slurm_job": None}))
+    subprocess.run(command, cwd=tmp_path, env=os.environ | cluster.environment, check=True)
+    assert len(list(receipt.parent.glob("*.json"))) == 2

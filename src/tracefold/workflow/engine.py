@@ -12,6 +12,7 @@ def one_of(names: Iterable[str]) -> str:
 
 
 def on_slurm(workflow: Any) -> bool:
+    """Known only once the Snakefile has been read, so ask in a function of wildcards."""
     return hasattr(workflow.executor_settings, "status_command")
 
 

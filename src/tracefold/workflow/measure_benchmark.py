@@ -33,10 +33,12 @@ class BenchmarkJobs:
 
     def __init__(self, config: Config, workflow: Any) -> None:
         self.config, self.workflow = config, workflow
-        # Raises here, where the Snakefile turns bad input into one message.
+        # Planned here, where the Snakefile turns bad input into one message. It is too early to
+        # know how the jobs will run, so each way is planned.
         self.receipts = {
-            (name, again): planned_receipt(config, name, on_slurm(workflow), again)
+            (name, submitted, again): planned_receipt(config, name, submitted, again)
             for name in (config.benchmarks if workflow.is_main_process else ())
+            for submitted in (False, True)
             for again in (False, True)
         }
 
@@ -45,7 +47,7 @@ class BenchmarkJobs:
         return one_of(name for name, keys in self.config.benchmarks.items() if keys.kind in kinds)
 
     def receipt(self, wildcards: Any) -> str:
-        return str(self.receipts[wildcards.name, self._forced()])
+        return str(self.receipts[wildcards.name, on_slurm(self.workflow), self._forced()])
 
     def measure_request(self, wildcards: Any) -> str:
         """A file that does not exist for a finished receipt, which makes the rule unusable."""
