@@ -36,10 +36,14 @@ def report(
         raise InputError("give at least one trace, or a folder of them.")
     if warmup_times is not None and warmup_times < 0:
         raise InputError(f"warmup_times is {warmup_times}, and must be 0 or more.")
+    try:
+        pattern = None if step is None else re.compile(step).pattern
+    except re.error as error:
+        raise InputError(f"step is {step!r}, which is no regular expression: {error}") from error
     settings = Settings(
         warmup_times=warmup_times,
         module=module,
-        step=None if step is None else re.compile(step).pattern,
+        step=pattern,
         labels_from=None if labels_from is None else str(Path(labels_from)),
         kernel_rules=tuple(str(Path(path)) for path in kernel_rules),
     )

@@ -162,3 +162,8 @@ def test_old_results_are_not_taken_for_those_of_traces_that_all_failed(report, t
     with pytest.raises(api.InputError, match="incomplete"):
         api.load(results)
     assert (results / "totals.csv").exists()
+
+
+def test_the_api_refuses_a_step_that_is_no_pattern(tmp_path):
+    with pytest.raises(api.InputError, match="no regular expression"):
+        api.report(SOURCE, output=tmp_path, step="(")
