@@ -2,8 +2,9 @@
 
 import pandas as pd
 import pytest
+from support.reports import edited_copy
 from support.tools import DATA, ROOT, sample
-from support.versions import KERNELS, edited_copy, keep_every_other_run, slow_down
+from support.versions import KERNELS, keep_every_other_run, slow_down
 
 from tracefold.cli.main import main
 

@@ -6,8 +6,8 @@ from types import SimpleNamespace
 
 import pandas as pd
 import pytest
-from support.tools import ROOT
-from support.versions import edited_copy, row, slow_down
+from support.reports import edited_copy, trace
+from support.versions import row, slow_down
 from support.workflow import Project
 
 from tracefold.cli.main import main
@@ -16,7 +16,7 @@ from tracefold.errors import InputError
 from tracefold.workflow.comparisons import ComparisonJobs
 from tracefold.workflow.plan import plan_experiments
 
-TRACE = ROOT / "examples/decode_graph/report_np1_rank0.sqlite"
+TRACE = trace("decode_graph")
 EXPERIMENTS = {
     "old": {"command": "true"},
     "moe": {"command": "true", "module": "MoE"},

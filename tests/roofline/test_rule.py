@@ -2,11 +2,11 @@
 
 import csv
 import shutil
-import subprocess
-import sys
 
 import pytest
-from support.tools import DATA, ROOT
+import yaml
+from support.tools import DATA
+from support.workflow import Project
 
 from tracefold.config.model import parse_config
 from tracefold.errors import InputError
@@ -28,13 +28,7 @@ def column(path, name):
 
 
 def test_rooflines_follow_their_files_and_the_roof(tmp_path):
-    def snakemake(*flags):
-        command = [sys.executable, "-m", "snakemake", "-s", ROOT / "Snakefile", "--cores", "2"]
-        command += ["--configfile", "c.yaml", *flags]
-        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-        return done.returncode, done.stdout + done.stderr
-
-    (tmp_path / "c.yaml").write_text(CONFIG)
+    project = Project(tmp_path, yaml.safe_load(CONFIG))
     (tmp_path / "mine.yaml").write_text("H200: {gbps: 4000}")
     (tmp_path / "my data").mkdir()
     # Without a time the point has a roof, and nothing to spend seconds drawing.
@@ -42,19 +36,17 @@ def test_rooflines_follow_their_files_and_the_roof(tmp_path):
     shutil.copytree(DATA / "traces/op_shapes", tmp_path / "ops")
     sweep, ops = (tmp_path / f"results/{name}/roofline.csv" for name in ("sweep", "ops"))
 
-    status, log = snakemake()
-    assert status == 0, log
+    project.run()
     assert (column(sweep, "series"), column(sweep, "roof_tflops")) == (
         ["$(touch run) {a}"],
         ["400"],
     )
     assert "3699376128" in column(ops, "flops")
-    assert "Nothing to be done" in snakemake("-n")[1]
+    assert "Nothing to be done" in project.run("-n").output
 
     (tmp_path / "mine.yaml").write_text("H200: {gbps: 3000}")
     (tmp_path / "my data/b.csv").write_text("x,flops,bytes,time_ns\n1,many,1,1\n")
-    status, log = snakemake()
-    assert status != 0 and "b.csv:2: flops is 'many'" in log
+    assert "b.csv:2: flops is 'many'" in project.run(succeeds=False).output
     assert column(sweep, "roof_tflops") == ["300"]
     assert "0.5" in column(ops, "roof_tflops")  # the addition: 1 FLOP for 6 bytes, at 3 TB/s
 

@@ -4,7 +4,7 @@ import io
 import json
 import shutil
 import sqlite3
-from contextlib import closing, redirect_stderr, redirect_stdout
+from contextlib import closing, contextmanager, redirect_stderr, redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,13 +23,20 @@ def trace(name, world_size=1, rank=0):
     return traces(name) / f"report_np{world_size}_rank{rank}.sqlite"
 
 
+@contextmanager
+def edited_copy(source, folder):
+    """The database of a copy of an export, which gets the same name in the folder."""
+    folder.mkdir(parents=True, exist_ok=True)
+    copy = shutil.copyfile(source, folder / source.name)
+    with closing(sqlite3.connect(copy)) as database, database:
+        yield database
+
+
 def edited(source, folder, sql):
     """A copy of an export, changed by an SQL script."""
-    folder.mkdir(parents=True, exist_ok=True)
-    copy = Path(shutil.copyfile(source, folder / source.name))
-    with closing(sqlite3.connect(copy)) as database:
+    with edited_copy(source, folder) as database:
         database.executescript(sql)
-    return copy
+    return folder / source.name
 
 
 @dataclass

@@ -1,9 +1,5 @@
 """Second versions to compare with: edited copies of real traces, and synthetic results."""
 
-import shutil
-import sqlite3
-from contextlib import closing, contextmanager
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -15,14 +11,6 @@ from tracefold.settings import Settings
 
 KERNELS = "CUPTI_ACTIVITY_KIND_KERNEL"
 GPU_TABLES = [KERNELS, "CUPTI_ACTIVITY_KIND_MEMCPY", "CUPTI_ACTIVITY_KIND_MEMSET"]
-
-
-@contextmanager
-def edited_copy(trace, folder):
-    folder.mkdir(parents=True, exist_ok=True)
-    shutil.copyfile(trace, folder / trace.name)
-    with closing(sqlite3.connect(folder / trace.name)) as database, database:
-        yield database
 
 
 def slow_down(database, names, factor):
