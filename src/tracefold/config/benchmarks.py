@@ -199,7 +199,7 @@ class Conv(BenchmarkKeys):
 
     kind: Literal["conv"]
     shapes: Annotated[list[Shape], ONE_OR_MORE, DISTINCT, NOT_EMPTY]
-    """Each a mapping (`n`, `c`, `k`, `input`, `filter`, ...) or ckProfiler's row of numbers."""
+    """Each a mapping (`batch`, `in_channels`, `input`, ...) or ckProfiler's row of numbers."""
     dtypes: Annotated[
         list[Annotated[Literal["fp16", "bf16", "fp8", "int8", "tf32", "fp32"], DTYPE]], LISTED
     ]
