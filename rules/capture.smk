@@ -1,4 +1,3 @@
-import re
 from functools import partial
 
 from tracefold.workflow.capture import CaptureJobs
@@ -21,7 +20,7 @@ rule record_capture:
     log:
         "logs/capture/{capture}.log",
     wildcard_constraints:
-        capture="|".join(map(re.escape, CAPTURE_JOBS.captures)) or "(?!)",
+        capture=CAPTURE_JOBS.names,
     conda:
         partial(CAPTURE_JOBS.conda_env, default=ROOT / "envs/gpu.yaml")
     resources:

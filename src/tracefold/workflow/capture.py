@@ -5,7 +5,6 @@ is too dear for that, so the rule's one input is a request, which exists only fo
 is due. For any other, Snakemake finds the rule unusable and takes the receipt as it lies.
 """
 
-import argparse
 import atexit
 import os
 import shlex
@@ -33,11 +32,11 @@ from tracefold.capture.resources import (
 )
 from tracefold.config.capture import duration_s
 from tracefold.config.model import Config
-from tracefold.errors import InputError, exit_status, explain
-from tracefold.files import atomic
+from tracefold.errors import InputError, explain
+from tracefold.workflow.engine import force, forced_rules, keep_going, on_slurm, one_of
+from tracefold.workflow.jobs import REQUESTS, run_job, write_request
 from tracefold.workflow.setup import bad_input_ends_the_run
 
-REQUESTS = Path(".snakemake/tracefold")
 RUN_VARIABLE = "TRACEFOLD_RUN"
 FAILURES_REPEATED = 3
 RULES = {"capture", "record_capture"}
@@ -51,7 +50,7 @@ THREAD_VARIABLES = (
 
 @dataclass(frozen=True)
 class Request:
-    """A file rather than params, which Snakemake prints and stores: it may hold secrets."""
+    """No `Job`, since it may hold secrets."""
 
     capture: PlannedCapture
     conditions: Conditions
@@ -67,6 +66,7 @@ class CaptureJobs:
     def __init__(self, config: Config, workflow: Any) -> None:
         self.config, self.workflow = config, workflow
         self.captures = {capture.name: capture for capture in planned_captures(config)}
+        self.names = one_of(self.captures)
         self.receipts = [str(capture.receipt) for capture in self.captures.values()]
         # Jobs read the Snakefile again, and must leave the deciding to the run that made them.
         deciding = self.captures if workflow.is_main_process else {}
@@ -85,10 +85,8 @@ class CaptureJobs:
             with bad_input_ends_the_run():
                 self._write_request(capture, path)
             self.requested.add(capture.name)
-            self.workflow.dag.forcefiles.add(str(capture.receipt))
-            if self.workflow.execution_settings:
-                # One failed world size must not cost the others, whatever the profile.
-                self.workflow.execution_settings.keep_going = True
+            force(self.workflow, capture.receipt)
+            keep_going(self.workflow)  # one failed world size must not cost the others
         return str(path)
 
     def reason(self, wildcards: Any) -> str:
@@ -135,9 +133,8 @@ class CaptureJobs:
         return f"{capture.name} can never run: {cause} ({shlex.join(sbatch_flags(resources))})"
 
     def _forced(self, capture: PlannedCapture) -> bool:
-        dag = self.workflow.dag
-        rules = {rule.name for rule in dag.forcerules}
-        return bool(RULES & rules) or str(capture.receipt) in dag.forcefiles
+        by_rule = bool(RULES & forced_rules(self.workflow))
+        return by_rule or str(capture.receipt) in self.workflow.dag.forcefiles
 
     def _write_request(self, capture: PlannedCapture, path: Path) -> None:
         cluster = self.config.cluster
@@ -157,9 +154,7 @@ class CaptureJobs:
         request = Request(capture, conditions, replaces, threads, self._refusal(capture))
         if request.refusal:
             print(f"tracefold: warning: {request.refusal}", file=sys.stderr)
-        with atomic(path) as scratch:
-            scratch.touch(mode=0o600)
-            scratch.write_bytes(TypeAdapter(Request).dump_json(request))
+        write_request(path, TypeAdapter(Request).dump_json(request))
 
 
 @cache
@@ -194,31 +189,22 @@ def _by_name(
     return {name: partial(resource, name) for name in NO_RESOURCES}
 
 
-def on_slurm(workflow: Any) -> bool:
-    """Known only once the Snakefile has been read, so ask in a function of wildcards."""
-    return hasattr(workflow.executor_settings, "status_command")
-
-
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("request", type=Path)
-    parser.add_argument("log", type=Path)
-    arguments = parser.parse_args()
-    request = TypeAdapter(Request).validate_json(arguments.request.read_bytes())
-    capture = request.capture
+def main(request_file: str, log_file: str) -> int:
+    request = TypeAdapter(Request).validate_json(Path(request_file).read_bytes())
+    capture, log = request.capture, Path(log_file)
     for name in THREAD_VARIABLES:
         os.environ.pop(name, None)
     os.environ.update(request.thread_variables)
-    arguments.log.write_text("If this job has ended, it was killed without warning.\n")
+    log.write_text("If this job has ended, it was killed without warning.\n")
     try:
         if request.refusal:
             raise InputError(request.refusal)
         receipt = record(capture, request.conditions, request.replaces)
     except (InputError, OSError) as error:
         with suppress(OSError):
-            arguments.log.write_text(f"{error}\n")
+            log.write_text(f"{error}\n")
         raise
-    arguments.log.write_text(
+    log.write_text(
         f"Captured {len(receipt.reports)} of {capture.world_size} ranks in {receipt.duration_s} s. "
         f"Reports and logs are in {capture.folder}.\n"
     )
@@ -226,4 +212,4 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(exit_status(main))
+    run_job(main)
