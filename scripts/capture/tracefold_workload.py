@@ -83,7 +83,7 @@ def main() -> None:
     with torch.no_grad(), benchmark:
         for batch, length, past in problems:
             times_us = benchmark.run(
-                functools.partial(model, *model.inputs(batch, length, past)),
+                functools.partial(model.__call__, *model.inputs(batch, length, past)),
                 batch_size=batch,
                 seq_len_q=length,
                 seq_len_kv_cache=past,
