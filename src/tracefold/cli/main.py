@@ -5,6 +5,8 @@ A subcommand is the module of its name in this package, with `add_arguments(pars
 """
 
 import argparse
+import atexit
+import gc
 import importlib
 import sys
 
@@ -23,6 +25,10 @@ COMMANDS = {
 
 
 def main(argv: list[str] | None = None) -> int:
+    # Imports and tables make many objects and few cycles. Searching them, on the way and again at
+    # exit, would take a tenth of a report's time.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     argv = sys.argv[1:] if argv is None else argv
     parser = argparse.ArgumentParser(
         prog="tracefold", description="Where does each microsecond of a GPU step go?"
