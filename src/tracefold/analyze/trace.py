@@ -3,7 +3,7 @@
 import sys
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -24,7 +24,7 @@ from tracefold.fold.rank import fold_rank
 from tracefold.fold.summary import KernelName, Note, Summary, communicates, save_summary
 from tracefold.parallel import map_with_progress
 from tracefold.read.discover import find_traces
-from tracefold.read.events import THREAD_BITS, Trace
+from tracefold.read.events import THREAD_BITS, GpuEvents, Launches, Trace
 from tracefold.read.trace import read_trace
 from tracefold.settings import Settings
 
@@ -88,17 +88,21 @@ def _analyze(trace: Trace, job: _Job, prefix: Path) -> Record:
     is_one_rank = (canonical_place(trace.path) or place or (0, 1))[1] > 1
     units = _units_with_strays(trace, is_one_rank)
     kernels = _classify(trace, job.settings)
+    # Each stage copies the events. Letting go of the earlier copies saves a quarter of the memory.
+    trace = replace(trace, events=GpuEvents.from_rows([]), launches=Launches.from_rows([]))
     parts = []
-    for index, (unit, strays) in enumerate(units):
+    for index in range(len(units)):
+        unit, strays = units.pop(0)
         part = Part(place=rank_in_largest_communicator(unit.ranges, trace.payloads))
         parts.append(part)
         try:
             attributed = attribute(trace, unit, communicates(kernels), job.settings)
         except InputError as error:
             process = unit.process % (1 << THREAD_BITS)
-            which = f" (process {process}, GPU {unit.device})" if len(units) > 1 else ""
+            which = f" (process {process}, GPU {unit.device})" if index or units else ""
             part.error = f"{trace.path}{which}: {error}"
             continue
+        del unit
         if job.donors:
             attributed = borrow_labels(attributed, [k.label for k in kernels], job.donors)
         summary = fold_rank(attributed, kernels, job.settings)
