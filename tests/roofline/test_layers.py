@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import pytest
+from support.synthetic import save_world
 from support.tools import DATA, sample
 
 from tracefold.merge import roofline as merge
@@ -150,6 +151,27 @@ def test_numbered_layers_fold_in_the_ranking_and_stay_apart_in_the_table(command
         2 * FLOPS["big_gemm"],
         2,
     )
+
+
+def test_a_layer_is_the_mean_over_ranks_that_run_it_in_different_shapes(command, tmp_path):
+    def step(trace, rank, run):
+        """Each rank's expert gets its own number of tokens, and only rank 3 has the head."""
+        with trace.range("experts"):
+            with trace.range(f"aten::mm, sizes = [[{16 + rank}, 64], [64, 64]]"):
+                trace.kernel("gemm_bf16", 100 + 10 * rank)
+            for name in ("sort", "cumsum")[: 1 + rank % 2]:
+                with trace.range(f"aten::{name}, sizes = [[8]]"):
+                    trace.kernel(name, 10)
+        if rank == 3:
+            with trace.range("head"), trace.range("aten::mm, sizes = [[8, 64], [64, 64]]"):
+                trace.kernel("gemm_bf16", 200)
+
+    done = command("report", save_world(tmp_path / "traces", 4, step), "--device=H200")
+    layers = [(row["path"], float(row["time_us"])) for row in done.table("roofline_layers.csv")]
+    assert layers == [("head", 200), ("experts", 115 + 15)]
+    points = json.loads((done.folder / "roofline.json").read_text())["points"]
+    assert [point["time_us"] for point in points if point["kind"] == "uncounted"] == [15]
+    assert f"of {130 + 200 / 4} µs of compute kernels" in findings(done, "roofline")[0]["text"]
 
 
 def test_past_the_limit_evenly_spaced_ranks_stand_for_all(command, tmp_path, monkeypatch):

@@ -7,6 +7,8 @@ from tracefold.findings.finding import Finding, duration
 from tracefold.merge.experiment import Merged
 from tracefold.roofline.layers.calls import PATH_SEPARATOR
 from tracefold.roofline.layers.ranking import RANKING, Layer
+from tracefold.roofline.place import Placed
+from tracefold.roofline.points import Point
 
 _NAMED_LAYERS = 3
 # Less than this share of a problem's kernel time is not worth a reader's attention.
@@ -23,7 +25,8 @@ def headroom(merged: Merged) -> Iterator[Finding]:
     problems = [list(own) for _, own in groupby(layers, lambda layer: layer.problem)]
     problems = sorted((own for own in problems if own[0].saving_us), key=_time_us, reverse=True)
     for own in problems[:1] + problems[1:][-1:]:
-        first, total_us = own[0], _time_us(own)
+        first = own[0]
+        total_us = _mean_rank_us(merged.roofline.rows, first)
         named = [first] + [
             layer
             for layer in own[1:_NAMED_LAYERS]
@@ -57,6 +60,7 @@ def doubts(merged: Merged) -> Iterator[Finding]:
             f"{point.label} lies above the roof in {point.series} ({rate}, {worst.efficiency:.0%} "
             f"of it){others}. It does less than was counted: inputs may be one tensor or come from "
             "the cache, a mask may skip work, or the dtype or the peak is wrong.",
+            world_size=_world_size(point),
             problem=point.series,
             path=tuple(str(point.extra["path"]).split(PATH_SEPARATOR)),
         )
@@ -73,8 +77,10 @@ def doubts(merged: Merged) -> Iterator[Finding]:
             "roofline_coverage",
             "info",
             f"{sum(p.time_us or 0 for p in unknown) / total_us:.0%} of the compute kernels' time "
-            f"is not on the roofline. Most of that is {longest.label} "
-            f"({longest.note.partition('; ')[0]}).",
+            f"is not on the roofline. The largest part is {longest.label} in {longest.series} "
+            f"({longest.note.partition('; ')[0].removeprefix(f'{longest.label}: ')}).",
+            world_size=_world_size(longest),
+            problem=longest.series,
         )
     for world_size, (used, present) in roofline.ranks.items():
         if used < present:
@@ -89,6 +95,22 @@ def doubts(merged: Merged) -> Iterator[Finding]:
 
 def _time_us(layers: list[Layer]) -> float:
     return sum(layer.time_us for layer in layers)
+
+
+def _mean_rank_us(rows: list[Placed], layer: Layer) -> float:
+    """In the layer's problem. A pipeline's layers add up to more, as no one rank has them all."""
+    points = [
+        row.point
+        for row in rows
+        if (row.point.extra["world_size"], row.point.series) == (layer.world_size, layer.problem)
+    ]
+    return sum(p.time_us or 0 for p in points) / len({p.extra["rank"] for p in points})
+
+
+def _world_size(point: Point) -> int:
+    size = point.extra["world_size"]
+    assert isinstance(size, int)
+    return size
 
 
 def _saving(layer: Layer) -> str:

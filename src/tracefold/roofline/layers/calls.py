@@ -11,6 +11,8 @@ import numpy as np
 from tracefold.columns import Array
 
 PATH_SEPARATOR = " / "
+UNCOUNTED = "uncounted"
+"""The kind of an operator whose work is unknown."""
 
 
 class Operator(msgspec.Struct, frozen=True, array_like=True):

@@ -8,12 +8,11 @@ import msgspec
 from tracefold.roofline.dtypes import known_dtype
 from tracefold.roofline.layers import heavy, light
 from tracefold.roofline.layers.arguments import Cost, UnknownError, arguments_of
-from tracefold.roofline.layers.calls import Evidence, Operator
+from tracefold.roofline.layers.calls import UNCOUNTED, Evidence, Operator
 from tracefold.roofline.points import join_notes
 from tracefold.roofline.roofs import Assumed
 
 COUNTS_VERSION = 1
-UNCOUNTED = "uncounted"
 
 
 class _Counts(msgspec.Struct):

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, fields, replace
 from functools import cache
 
 from tracefold.roofline.layers.arguments import Cost
-from tracefold.roofline.layers.calls import PATH_SEPARATOR, Evidence, Operator, Work
-from tracefold.roofline.layers.cost import UNCOUNTED, cost_of
+from tracefold.roofline.layers.calls import PATH_SEPARATOR, UNCOUNTED, Evidence, Operator, Work
+from tracefold.roofline.layers.cost import cost_of
 from tracefold.roofline.points import Point, join_notes
 from tracefold.roofline.roofs import Assumed, RoofOptions
 

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from tracefold.roofline.layers.calls import PATH_SEPARATOR
+from tracefold.roofline.layers.calls import PATH_SEPARATOR, UNCOUNTED
 from tracefold.roofline.place import Placed
 from tracefold.roofline.points import Point
 
@@ -33,22 +33,28 @@ class Layer:
 
 
 def fold_points(points: Sequence[Point]) -> list[Point]:
-    """The mean over the ranks that have a point, summed over layers that differ in a number."""
+    """The mean over the ranks that have a layer, summed over layers that differ in a number.
+
+    Ranks may run one layer in different shapes, as experts do. Each shape then counts by the share
+    of the ranks that run it, so that a layer's points add up to its mean time.
+    """
     groups: dict[tuple[object, ...], list[Point]] = {}
+    ranks: defaultdict[object, set[object]] = defaultdict(set)
     for point in points:
         extra = point.extra
-        what = extra["operation"] if extra["kind"] != "light" or not extra["path"] else ""
-        where = (extra["world_size"], point.gpu, point.series, _NUMBER.sub("0", str(extra["path"])))
-        groups.setdefault((*where, extra["kind"], what, point.dtype, point.status), []).append(
-            point
-        )
-    return _for_figures(_told_apart([_folded(group) for group in groups.values()]))
+        # A layer's pooled operators are one point, whichever of them a rank or a repeat has.
+        is_pooled = extra["kind"] in ("light", UNCOUNTED) and extra["path"]
+        what = (extra["kind"], "" if is_pooled else extra["operation"], point.dtype, point.status)
+        layer = (extra["world_size"], point.gpu, point.series, _NUMBER.sub("0", str(extra["path"])))
+        groups.setdefault((layer, what), []).append(point)
+        ranks[layer].add(extra["rank"])
+    folded = [_folded(group, len(ranks[layer])) for (layer, _), group in groups.items()]
+    return _for_figures(_told_apart(folded))
 
 
-def _folded(group: list[Point]) -> Point:
-    first = group[0]
-    ranks = len({point.extra["rank"] for point in group})
-    paths = list(dict.fromkeys(str(point.extra["path"]) for point in group))
+def _folded(group: list[Point], ranks: int) -> Point:
+    first = max(group, key=lambda point: point.time_us or 0)
+    paths = list(dict.fromkeys(str(point.extra["path"]) for point in (first, *group)))
     varies = iter(len(set(found)) > 1 for found in zip(*map(_NUMBER.findall, paths), strict=True))
     path = _NUMBER.sub(lambda number: "*" if next(varies) else number[0], paths[0])
     name, own = (text.rpartition(PATH_SEPARATOR)[2] for text in (path, paths[0]))
