@@ -1,6 +1,8 @@
 """The failures that users see as one message, without a traceback."""
 
 import io
+import os
+import signal
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -32,7 +34,12 @@ def exit_status(command: Callable[[], int]) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal's encoding may lack µ
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        return command()
+        status = command()
+        sys.stdout.flush()
+        return status
+    except BrokenPipeError:  # as under `| head`: end quietly, like other programs
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
     except (InputError, OSError) as error:
         return explain(error)
 
