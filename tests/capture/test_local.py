@@ -128,6 +128,19 @@ def test_a_bystanders_secrets_stay_out_of_the_report(plan, nsys, tmp_path, scrub
     capture.traces[0].unlink()
 
 
+def test_the_raw_stream_that_nsys_may_leave_is_no_part_of_a_capture(plan, nsys):
+    """The real nsys 2025.3 left one, beside a whole report, on a JAX program."""
+    Path("nsys").write_text(f"""#!/bin/bash
+for word; do [[ $word = *.nsys-rep ]] && echo {CANARY} > "$(printf "${{word%.*}}").qdstrm"; done
+exec {nsys} "$@"
+""")
+    Path("nsys").chmod(0o755)
+    for scrub in (False, True):
+        [capture] = plan(command="true", nsys={"scrub": scrub})
+        make(capture, nsys=Path("nsys").absolute())
+        assert ("report_np1_rank0.qdstrm" in contents(capture.folder)) != scrub
+
+
 # Fails if another capture is on one of its GPUs.
 EXCLUSIVE = """\
 gpus=$(echo $CUDA_VISIBLE_DEVICES | tr , ' ')

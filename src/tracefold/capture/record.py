@@ -96,8 +96,10 @@ def _attempt(
             f"{clean(failure)}\nAll logs are in {store.failed_folder(capture)}.{kept}"
         )
     duration_s = time.monotonic() - start_s
-    for status in folder.glob("rank*.json"):
-        status.unlink()
+    # After an error that it survives, nsys leaves its raw stream, secrets and all, by the report.
+    raw_streams = folder.glob("*.qdstrm") if keys.nsys.scrub else ()
+    for left in (*folder.glob("rank*.json"), *raw_streams):
+        left.unlink()
     return Receipt(
         tracefold_version=__version__,
         variant=capture.variant,
