@@ -117,6 +117,30 @@ def test_the_roofline_has_the_savings_that_its_finding_quotes(browser, tmp_path)
         ]
 
 
+def test_the_roofline_lists_the_doubtful_points_that_findings_name(browser, tmp_path):
+    def step(trace, rank, run):
+        with trace.range("mlp"):
+            for rows in range(1, 60):
+                with trace.range(f"aten::mm, sizes = [[{rows}, 8], [8, 8]]"):
+                    trace.kernel("gemm_bf16", 100)
+            with trace.range("aten::mm, sizes = [[8192, 8192], [8192, 8192]]"):
+                trace.kernel("gemm_bf16", 1)
+            trace.kernel("custom", 3000)
+
+    traced = save_world(tmp_path / "traces", 1, step, runs=2)
+    outcome = run_report(traced, "--device=A100 40GB", folder=tmp_path / "out")
+    with open_page(browser, outcome.folder / "index.html") as page:
+        for words, label in (("above the roof", "8192×8192×8192"), ("not on the", "uncounted")):
+            follow(page, words, "Roofline")
+            assert label in page.inner_text("#roofline .card:last-child")
+        # Of the layer's time, only the 59 small products have a share of the roof.
+        assert cells(page, "#roofline tbody tr")[0][:3] == ["mlp", "8901.0", "5900.0"]
+        assert "312 TFLOP/s bf16, 1.555 TB/s" in page.inner_text("#roofline .legend")
+        open_view(page, "roofline")
+        ticks = "Bokeh.index.roots.at(-1).model.left[0].formatter.doFormat([1e-7, 1000])"
+        assert page.evaluate(ticks) == ["0.0000001", "1,000"]
+
+
 def test_caveats_stand_beside_the_times(browser, tmp_path):
     folder = shutil.copytree(traces("straggler"), tmp_path / "traces")
     (folder / "report_np4_rank1.sqlite").unlink()

@@ -228,3 +228,31 @@ def test_any_folded_range_is_the_sum_of_its_lines(browser, tmp_path):
                 folds += "×" in name
             assert sums_us == {0: kernels_us}
     assert folds > 50
+
+
+def test_a_wide_table_prints_every_column_within_the_paper(browser, tmp_path):
+    trace = SyntheticTrace()
+    trace.marker("args", {"warmup_times": 0, "run_times": 1})
+    for length in (1, 64):
+        for batch in range(1, 11):
+            trace.marker("problem_spec", {"b": batch, "s": length})
+            with trace.range(f"b={batch} s={length} "):
+                trace.kernel("gemm", 1000 * batch * length)
+    outcome = run_report(trace.save(tmp_path / "t.sqlite"), folder=tmp_path / "out")
+    # The printable width of an A4 sheet.
+    paper = {"width": 700, "height": 1000}
+    with open_page(browser, outcome.folder / "index.html", "#view=table", viewport=paper) as page:
+        ((*_, on_screen),) = table_lines(page)
+        page.evaluate("dispatchEvent(new Event('beforeprint'))")
+        page.emulate_media(media="print")
+        bands = table_lines(page, "#table tr[data-id]:visible")
+        assert [time for *_, times in bands for time in times] == on_screen
+        assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+        # The second band of seven holds the last three problems of s=1, and the first four of s=64.
+        groups = page.locator(".bands table").nth(1).locator("th.group")
+        assert groups.evaluate_all("(all) => all.map((th) => [th.innerText, th.colSpan])") == [
+            ["s=1", 3],
+            ["s=64", 4],
+        ]
+        page.evaluate("dispatchEvent(new Event('afterprint'))")
+        assert len(table_lines(page)) == 1

@@ -24,7 +24,16 @@ from tracefold.report.roofline.layers import layers_page_data
 MAX_SCALING_LAYERS = 8
 MAX_RANKED_LAYERS = 5
 _MAX_WARNINGS = 3
-_LAYER = ("world_size", "problem", "path", "time_us", "saving_us", "efficiency", "bound")
+_LAYER = (
+    "world_size",
+    "problem",
+    "path",
+    "time_us",
+    "placed_us",
+    "saving_us",
+    "efficiency",
+    "bound",
+)
 _POINT = (
     *("label", "path", "operation", "world_size", "problem", "dtype", "time_us", "tflops", "tbps"),
     *("intensity", "bound", "efficiency", "saving_us", "above_roof", "source", "note"),
@@ -78,7 +87,14 @@ def roofline_data(roofline: LayerRoofline | None) -> msgspec.Raw | None:
     if roofline is None:
         return None
     data = layers_page_data(roofline)
-    points = _in_turns(sorted(data["points"], key=lambda point: -(point["time_us"] or 0)))
+    # A finding names the point furthest above the roof, however short it is.
+    highest = max(data["points"], key=lambda point: point["efficiency"] or 0)
+    points = _in_turns(
+        sorted(
+            data["points"],
+            key=lambda p: (not (p is highest and p["above_roof"]), -(p["time_us"] or 0)),
+        )
+    )
     layers = _in_turns([layer for layer in data["layers"] if layer["saving_us"]], MAX_RANKED_LAYERS)
     return fit(
         lambda count: {

@@ -120,8 +120,10 @@ function logTicks(axis, values) {
   }
 }
 
+/** The library's formats round small ticks to 0, and its custom one needs `eval`, which is forbidden. */
 function plainNumbers(axis) {
-  axis.formatter = new Bokeh.NumeralTickFormatter({ format: "0,0.[0000]" });
+  const doFormat = (ticks) => ticks.map((tick) => tick.toLocaleString("en-US", { maximumSignificantDigits: 10 }));
+  axis.formatter = Object.assign(new Bokeh.BasicTickFormatter(), { doFormat });
 }
 
 /** `items` are [colour, text]. */

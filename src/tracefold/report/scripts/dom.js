@@ -27,8 +27,11 @@ const hint = (...content) => el("p.muted", content);
 const notice = (...content) => el("p.notice", content);
 const swatch = (family) => el(`i.swatch.${family}`);
 
-/** Columns whose heading starts with "<" are aligned left. */
-function plainTable(headings, rows) {
+/** Columns whose heading starts with "<" are aligned left, and left out if they hold no text. */
+function plainTable(allHeadings, allRows) {
+  const isBlank = (value) => (value?.textContent ?? value) === "";
+  const kept = allHeadings.map((text, i) => !/^<./.test(text) || !allRows.every((row) => isBlank(row[i])));
+  const [headings, ...rows] = [allHeadings, ...allRows].map((row) => row.filter((_, i) => kept[i]));
   const cell = (tag, i) => (headings[i].startsWith("<") ? `${tag}.text` : tag);
   const head = el(
     "tr",
@@ -52,7 +55,7 @@ function tenths(value) {
 const grouped = (text) => String(text).replace(/\d+/, (whole) => whole.replace(/\B(?=(\d{3})+$)/g, ","));
 const micros = (us) => (us == null ? "–" : grouped(tenths(us)));
 const duration = (us) => (us == null ? "–" : Math.abs(us) >= 1e4 ? `${micros(us / 1e3)} ms` : `${micros(us)} µs`);
-const figures = (value) => (value == null ? "–" : grouped(Number(value.toPrecision(3))));
+const figures = (value, digits = 3) => (value == null ? "–" : grouped(Number(value.toPrecision(digits))));
 const plural = (count, noun) => `${grouped(count)} ${noun}${count === 1 ? "" : "s"}`;
 const shortened = (text, most) => (text.length > most ? `${text.slice(0, most - 1)}…` : text);
 const shortPath = (text) => (text.length > 100 ? `${text.slice(0, 25)}…${text.slice(-75)}` : text);

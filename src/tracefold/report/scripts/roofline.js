@@ -1,15 +1,18 @@
 // The layers of one problem under the GPU's roof.
 
 const MAX_ROOFLINE_ROWS = 40;
+const MAX_DOUBTFUL_ROWS = 10;
 const NUMBERED_POINTS = 12;
 const BOUNDS = { compute: "#3b7dd8", memory: "#e8833a" };
 
 function showRoofline(container, { world, title }) {
   if (!DATA.roofline) {
     const how = [
-      "These traces do not say how much work each layer does. To get a roofline, run the model under ",
-      el("code", "torch.autograd.profiler.emit_nvtx(record_shapes=True)"),
-      " or with tracefold's helper; docs/rooflines.md shows both.",
+      "These traces do not say how much work each layer does. To get a roofline, give ",
+      el("code", "record_shapes=True"),
+      " to PyTorch's profiler, or to its ",
+      el("code", "emit_nvtx"),
+      " under nsys, or use tracefold's helper; see docs/rooflines.md.",
     ];
     return fill(container, card("Roofline", el("p", how)));
   }
@@ -21,19 +24,17 @@ function showRoofline(container, { world, title }) {
     .sort((a, b) => (b.saving_us ?? 0) - (a.saving_us ?? 0))
     .map((point, i) => ({ ...point, number: i + 1 }));
   const placed = points.filter((point) => point.tflops > 0 && point.intensity > 0);
-  const rows = points
-    .slice(0, MAX_ROOFLINE_ROWS)
-    .map((point) => [
-      [el("span.muted", `${point.number}.\u00a0`), el("span", { title: point.path }, point.label)],
-      point.operation,
-      micros(point.time_us),
-      figures(point.tflops),
-      figures(point.tbps),
-      point.bound,
-      point.above_roof ? el("span.warning", percent(point.efficiency)) : percent(point.efficiency),
-      micros(point.saving_us),
-      el("span.muted", point.note),
-    ]);
+  const rows = listedPoints(points).map((point) => [
+    [el("span.muted", `${point.number}.\u00a0`), el("span", { title: point.path }, point.label)],
+    point.label.endsWith(point.operation) ? "" : abridged("span", point.operation),
+    micros(point.time_us),
+    figures(point.tflops),
+    figures(point.tbps),
+    point.bound,
+    point.above_roof ? el("span.warning", percent(point.efficiency)) : percent(point.efficiency),
+    micros(point.saving_us),
+    abridged("span.muted", [point.above_roof && "above the roof", point.note].filter(Boolean).join("; ")),
+  ]);
   const roofColour = (n) => (roofs.length > 1 ? SERIES[(n + 2) % SERIES.length] : INK);
   fill(
     container,
@@ -48,7 +49,7 @@ function showRoofline(container, { world, title }) {
                 .filter(([bound]) => placed.some((point) => point.bound === bound))
                 .map(([bound, colour]) => [colour, `${bound}-bound`]),
               ...(placed.some((point) => point.above_roof)
-                ? [[ALERT, "above the roof: it does less than was counted"]]
+                ? [[ALERT, "above the roof: the counts or the peak are wrong, or a cache served it"]]
                 : []),
             ]),
             rooflineChart(placed, roofs, roofColour),
@@ -68,25 +69,45 @@ function showRoofline(container, { world, title }) {
   );
 }
 
+const abridged = (tag, text) => el(tag, { title: text }, shortened(text, 110));
+
+/** Points with no saving come last, but findings name the longest and those far above the roof. */
+function listedPoints(points) {
+  const largest = (among, key) => among.toSorted((a, b) => b[key] - a[key]).slice(0, MAX_DOUBTFUL_ROWS);
+  const doubtful = points.filter((point) => point.saving_us === null);
+  const above = doubtful.filter((point) => point.above_roof);
+  const named = new Set([...largest(doubtful, "time_us"), ...largest(above, "efficiency")]);
+  return points.filter((point) => point.number <= MAX_ROOFLINE_ROWS || named.has(point));
+}
+
 function savingsCard(layers) {
-  const rows = layers.map((layer) => [
-    shortPath(layer.path),
-    micros(layer.time_us),
-    layer.bound,
-    percent(layer.efficiency),
-    micros(layer.saving_us),
-  ]);
+  const isPartial = layers.some((layer) => micros(layer.placed_us) !== micros(layer.time_us));
+  const columns = [
+    ["<Layer", (layer) => el("span", { title: layer.path }, shortPath(layer.path))],
+    ["µs per run", (layer) => micros(layer.time_us)],
+    isPartial && ["Of it judged", (layer) => micros(layer.placed_us)],
+    ["<Bound", (layer) => layer.bound],
+    ["Of the roof", (layer) => percent(layer.efficiency)],
+    ["Saving, µs", (layer) => micros(layer.saving_us)],
+  ].filter(Boolean);
   return card(
     "Where reaching the roof would save most",
-    plainTable(["<Layer", "µs per run", "<Bound", "Of the roof", "Saving, µs"], rows),
-    hint("A layer is the sum of its points. roofline_layers.csv ranks all."),
+    plainTable(
+      columns.map(([heading]) => heading),
+      layers.map((layer) => columns.map(([, value]) => value(layer))),
+    ),
+    hint(
+      "A layer is the sum of its points. ",
+      isPartial && "Only those with a known work, and not above the roof, are judged. ",
+      "roofline_layers.csv ranks all.",
+    ),
   );
 }
 
 function roofText({ gpu, dtypes, tflops, tbps }) {
   const peaks = [
-    tflops && `${grouped(tflops.value.toFixed(0))} TFLOP/s ${dtypes.join(", ")}`,
-    tbps && `${figures(tbps.value)} TB/s`,
+    tflops && `${figures(tflops.value, 5)} TFLOP/s ${dtypes.join(", ")}`,
+    tbps && `${figures(tbps.value, 4)} TB/s`,
   ];
   return `${gpu ?? "roof"}: ${peaks.filter(Boolean).join(", ")} (${distinct([tflops?.origin, tbps?.origin].filter(Boolean)).join(", ")})`;
 }
@@ -133,8 +154,8 @@ function rooflineChart(points, roofs, roofColour) {
     const labelled = points.filter((point) => point.number <= NUMBERED_POINTS);
     const apart = (a, b, key, [from, to]) => Math.abs(Math.log(a[key] / b[key]) / Math.log(to / from));
     const isNear = (a, b) =>
-      apart(a, b, "intensity", options.x_range) < 0.12 && apart(a, b, "tflops", options.y_range) < 0.07;
-    const hasRoom = (point) => !labelled.some((other) => other !== point && isNear(point, other));
+      apart(a, b, "intensity", options.x_range) < (b.number <= NUMBERED_POINTS ? 0.12 : 0.06) && apart(a, b, "tflops", options.y_range) < 0.1;
+    const hasRoom = (point) => !points.some((other) => other !== point && isNear(point, other));
     const isCovered = (point) =>
       labelled.some(
         (other) =>
