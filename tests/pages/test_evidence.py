@@ -137,7 +137,8 @@ def test_the_roofline_lists_the_doubtful_points_that_findings_name(browser, tmp_
         assert cells(page, "#roofline tbody tr")[0][:3] == ["mlp", "8901.0", "5900.0"]
         assert "312 TFLOP/s bf16, 1.555 TB/s" in page.inner_text("#roofline .legend")
         open_view(page, "roofline")
-        ticks = "Bokeh.index.roots.at(-1).model.left[0].formatter.doFormat([1e-7, 1000])"
+        ticks = """Bokeh.index.roots.find((view) => view.frame).model.left[0]
+            .formatter.doFormat([1e-7, 1000])"""
         assert page.evaluate(ticks) == ["0.0000001", "1,000"]
 
 
