@@ -82,6 +82,12 @@ def test_break_even_is_exact_where_time_is_linear_in_the_blocks():
     assert curve.break_even == pytest.approx(0.75)
 
 
+def test_an_empty_matrix_makes_no_break_even():
+    timed = [(case("dense_dense_mm"), 1.0), (case(nnz=4), 3.0), (case(nnz=0), 0.01)]
+    [curve] = curves(table_of(*timed).results)
+    assert curve.verdict == "is behind dense at 50.0% sparsity, the highest measured"
+
+
 @pytest.mark.parametrize(
     ("speedups", "verdict"),
     [

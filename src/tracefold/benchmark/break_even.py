@@ -54,7 +54,8 @@ def shape_text(line: Line) -> str:
 def curves(results: Sequence[Line]) -> list[Curve]:
     best: dict[tuple[str, str, str], dict[float, float]] = {}
     for line in results:
-        if line["speedup"] is not None:
+        # An op may return at once for an empty matrix, which tells nothing of a sparse one.
+        if line["speedup"] is not None and line["nnz"]:
             found = best.setdefault(
                 (shape_text(line), line["op"], f"{line['bm']}×{line['bk']}"), {}
             )
