@@ -97,3 +97,9 @@ def test_convolutions_agree_with_torch(axes, groups, stride, dilation, padding, 
         "convolution", [list(x.shape), list(weight.shape), []], values=["", "", "", *values]
     )
     assert found == (counter.get_total_flops(), 2 * (x.numel() + weight.numel() + y.numel()))
+
+
+def test_unknown_traffic_has_a_reason():
+    joined = Operator("aten::cat", "[[[2, 3], [2, 3]], []]", '["TensorList", "Scalar"]')
+    found = cost_of(joined, Evidence(), Assumed(), None, None)[1]
+    assert (found.bytes, found.note) == (None, "dtype unknown, so the traffic is too")

@@ -52,6 +52,8 @@ def cost_of(
         return name, _unknown(str(reason))
     except (ValueError, TypeError, LookupError, ArithmeticError, AttributeError):
         return name, _unknown("shapes that fit no formula")
+    if traffic is None and not arguments.notes:
+        arguments.notes.append("dtype unknown, so the traffic is too")
     return name, replace(cost, bytes=traffic, note=join_notes(*arguments.notes))
 
 
