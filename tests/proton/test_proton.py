@@ -209,6 +209,14 @@ def test_util_uses_the_true_peak_of_a_known_gpu(rows, tmp_path):
     )
 
 
+def test_util_names_the_dtype_that_it_takes_for_a_width(rows, tmp_path):
+    path = write(tmp_path / "p", kernel("k", 10**6, flops32=33.45e9))
+    assert rows(path, "util", "--device", "H100 SXM")[1][1] == near(33.45 / 494.7)
+    assert "flops32 as tf32" in rows.notes
+    assert rows(path, "util", "--device", "H100 SXM", "--dtype", "fp32")[1][1] == near(0.5)
+    assert "tf32" not in rows.notes
+
+
 def test_util_is_null_on_an_unknown_arch_or_without_devices(rows, tmp_path):
     path = write(
         tmp_path / "p", kernel("k", 100, flops16=5, bytes=5), device=H100 | {"arch": "120"}

@@ -110,6 +110,47 @@ def test_a_folder_of_profiles_is_one_sweep_under_its_measured_roof(command):
     assert done.table("sweeps/batch.csv")[2] == row
 
 
+@pytest.mark.parametrize(
+    ("names", "series"),
+    [
+        (["gemm_{0}x{0}x{0}"], ["gemm"]),
+        (["m{0}_n{0}_k8192"], ["m_k8192"]),
+        (["batch_{0}_fp8", "batch_{0}_fp16"], ["batch_fp16", "batch_fp8"]),
+        (["tp2_batch_{0}", "tp4_batch_{0}"], ["tp2_batch", "tp4_batch"]),
+    ],
+)
+def test_the_swept_value_among_several_numbers_in_a_name(command, tmp_path, names, series):
+    batches = ("16", "64", "256")
+    for name in names:
+        for x in batches:
+            shutil.copy(SWEEP / f"batch_{x}.hatchet", tmp_path / f"{name.format(x)}.hatchet")
+    done = command("roofline", tmp_path)
+    assert done.status == 0, done.err
+    assert [(row["series"], row["x"]) for row in done.table()] == [
+        (name, x) for name in series for x in batches
+    ]
+
+
+@pytest.mark.parametrize(
+    ("metric", "flags", "dtype", "is_assumed"),
+    [
+        ("flops32", ["--device=H200"], "tf32", True),
+        ("flops32", ["--device=H200", "--dtype=fp32"], "fp32", False),
+        ("flops32", ["--device=V100 SXM2"], "tf32", False),
+        ("flops8", ["--device=H200"], "fp8", False),
+        ("flops8", ["--device=RTX 4090"], "fp8", True),
+    ],
+)
+def test_a_width_whose_dtypes_differ_in_peak_is_marked(
+    command, tmp_path, metric, flags, dtype, is_assumed
+):
+    profile = tmp_path / "kernel.hatchet"
+    profile.write_text((SWEEP / "batch_256.hatchet").read_text().replace("flops16", metric))
+    done = command("roofline", profile, *flags)
+    assert done.table()[0]["dtype"] == dtype
+    assert (f"{dtype} assumed. Give --dtype" in done.err) == is_assumed
+
+
 def test_one_broken_profile_costs_only_its_point(command, tmp_path):
     folder = Path(shutil.copytree(SWEEP, tmp_path / "sweep"))
     (folder / "batch_64.hatchet").write_text('[{"children": [')

@@ -35,6 +35,15 @@ def work_dtypes(peaks: Peaks, chosen: str | None) -> dict[str, str | None]:
     return {"flops": chosen, **dtypes}
 
 
+def is_assumed(key: str, peaks: Peaks, chosen: str | None) -> bool:
+    """Whether the work metric's peak rests on a guess, as between fp32's and tf32's."""
+    if key == "flops":
+        return chosen is None
+    dtypes = [dtype for dtype, size in ELEMENT_BYTES.items() if key == f"flops{8 * size}"]
+    values = {found[0].value for dtype in dtypes if (found := peaks.compute(dtype))}
+    return chosen not in dtypes and len(values) > 1
+
+
 def device_limits(profile: Profile, device: Device, options: RoofOptions) -> Limits:
     peaks = find_peaks(profile.gpu(device), None, options)
     dtypes = work_dtypes(peaks, options.dtype)
@@ -42,6 +51,9 @@ def device_limits(profile: Profile, device: Device, options: RoofOptions) -> Lim
     bandwidth = peaks.tbps[0].value * 1e12 if peaks.tbps else None
     if peaks.tflops or (true and bandwidth):
         known = f"the peaks of {peaks.gpu}" if peaks.tflops else "the peaks given"
+        keys = [key for key in profile.metric_keys() if key in true]
+        if guessed := [f"{k} as {dtypes[k]}" for k in keys if is_assumed(k, peaks, options.dtype)]:
+            known += f", taking {' and '.join(guessed)} unless --dtype says otherwise"
         return Limits(true, bandwidth, known)
     properties = profile.devices.get(device, {})
     estimated = {}

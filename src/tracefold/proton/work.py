@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from tracefold.errors import InputError
-from tracefold.proton.peaks import work_dtypes
+from tracefold.proton.peaks import is_assumed, work_dtypes
 from tracefold.proton.profile import FLOPS, Node, Profile, read_profile
 from tracefold.roofline.points import Point, join_notes
 from tracefold.roofline.roofs import RoofOptions, find_peaks
@@ -19,7 +19,8 @@ def profile_point(path: Path, useful: re.Pattern[str] | None, options: RoofOptio
     overflowed = {key for key in ("bytes", *FLOPS) for n in nodes if (n.number(key) or 0) < 0}
     gpus = {profile.gpu(node.device) for node in profile.nodes if node.device}
     gpu = gpus.pop() if len(gpus) == 1 else None
-    dtypes = work_dtypes(find_peaks(gpu, None, options), options.dtype)
+    peaks = find_peaks(gpu, None, options)
+    dtypes = work_dtypes(peaks, options.dtype)
     mix: dict[str, float] = {}
     for key, value in work.items() if not overflowed & set(FLOPS) else ():
         dtype = dtypes[key] or "fp16"
@@ -37,7 +38,7 @@ def profile_point(path: Path, useful: re.Pattern[str] | None, options: RoofOptio
             *(f"negative {key}: the author's counter overflowed" for key in sorted(overflowed)),
             "" if work else "no flops declared",
             "" if traffic else "no bytes declared",
-            "dtype assumed" if "flops" in work and not options.dtype else "",
+            "dtype assumed" if any(is_assumed(key, peaks, options.dtype) for key in work) else "",
             f"work in {' and '.join(mix)}" if len(mix) > 1 else "",
         ),
     )

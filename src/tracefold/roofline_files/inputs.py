@@ -126,19 +126,39 @@ def _profile_series(
     found: dict[tuple[Path, str], Series] = {}
     for (folder, _), group in alike.items():
         parts = [_NUMBER.split(path.stem) for path in group]
-        varying = [i for i, texts in enumerate(zip(*parts, strict=True)) if len(set(texts)) > 1]
+        swept = _swept_places(parts)
         for path, texts in zip(group, parts, strict=True):
             point, name, parameter = _profile_point(path, useful, inputs), path.stem, ""
-            if varying:
-                at = varying[-1]
+            if swept:
+                at = swept[0]
                 point = replace(point, x=float(texts[at]))
-                before, after = "".join(texts[:at]).rstrip("_-= "), "".join(texts[at + 1 :])
+                before = "".join(texts[:at]).rstrip("_-= ")
+                after = "".join(
+                    text for i, text in enumerate(texts) if i > at and not {i, i + 1} & {*swept}
+                )
                 name = (before + after).strip("_-= ") or folder.resolve().name
                 parameter = texts[at - 1].strip("_-= ")
             found.setdefault((folder, name), Series(name, path, [], parameter)).points.append(point)
     for series in found.values():
         series.points.sort(key=lambda point: point.x or 0)
     return list(found.values())
+
+
+def _swept_places(names: list[list[str]]) -> list[int]:
+    """Of the names' parts, the number with most values, and those that change in step with it.
+
+    So `batch_16_fp8` sweeps its batch, and `gemm_64x64x64` its one size. The last wins a tie.
+    """
+    columns = list(zip(*names, strict=True))
+    counts = [len(set(column)) for column in columns]
+    if max(counts) == 1:
+        return []
+    at = max(range(len(columns)), key=lambda i: (counts[i], i))
+    return [
+        i
+        for i, column in enumerate(columns)
+        if counts[i] == counts[at] == len(set(zip(column, columns[at], strict=True)))
+    ]
 
 
 def _profile_point(path: Path, useful: re.Pattern[str] | None, inputs: Inputs) -> Point:
