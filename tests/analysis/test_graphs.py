@@ -127,3 +127,10 @@ def test_labels_for_a_model_recorded_in_pieces_and_run_without_steps(report, tmp
     flags = ["--labels-from", donor.save(tmp_path / "donor.sqlite")]
     rows = report(pieces.save(tmp_path / "t.sqlite"), *flags).rows()
     assert rows == [(f"layer {layer}", "work", 3 * (10 + layer)) for layer in range(3)]
+
+
+@pytest.mark.parametrize("which", ["graphNodeId IS NOT NULL", "graphNodeId % 3 = 0"])
+def test_kernels_without_a_launch_id_beside_nodes_that_kept_theirs(which, report, tmp_path):
+    sql = f"UPDATE CUPTI_ACTIVITY_KIND_KERNEL SET correlationId = 0 WHERE {which}"
+    original = trace("decode_graph")  # each of its graphs also has a copy
+    assert report(edited(original, tmp_path, sql)).tree() == report(original).tree()

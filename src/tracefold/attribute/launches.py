@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tracefold.columns import NONE, Array, Columns, lookup, pick, slices_of
+from tracefold.columns import NONE, Array, Columns, distinct_values, lookup, pick, slices_of
 from tracefold.read.events import GpuEvents, GraphNodes, Launches
 
 GRAPH_BITS = 32
@@ -19,6 +19,7 @@ class Origins(Columns):
 
     launch_ns: Array
     launch_thread: Array
+    launch_id: Array
     in_graph: Array
     recorded_ns: Array
     recorded_thread: Array
@@ -36,6 +37,7 @@ def find_origins(events: GpuEvents, launches: Launches, nodes: GraphNodes) -> Or
     return Origins(
         launch_ns=pick(launches.start_ns, launch, 0),
         launch_thread=pick(launches.thread, launch),
+        launch_id=pick(launches.correlation, launch, 0),
         in_graph=(events.node != 0) | (pick(launches.of_graph, launch, 0) == 1),
         recorded_ns=pick(nodes.created_ns, original, 0),
         recorded_thread=pick(nodes.thread, original),
@@ -58,8 +60,8 @@ def _pair_graph_executions(events: GpuEvents, launches: Launches, launch: Array)
 
     Launches run far ahead of the GPU, so time does not tell which is whose, but order does.
     """
-    orphans = np.flatnonzero((launch == NONE) & (events.node != 0))
-    if not len(orphans):
+    is_orphan = (launch == NONE) & (events.node != 0)
+    if not is_orphan.any():
         return
     free = np.flatnonzero(
         (launches.of_graph == 1)
@@ -68,13 +70,18 @@ def _pair_graph_executions(events: GpuEvents, launches: Launches, launch: Array)
     ids = launches.correlation[free]
     free = free[(ids == 0) | (lookup(ids, ids) == np.arange(len(free)))]
 
-    graph = events.node[orphans] >> GRAPH_BITS
-    order = np.lexsort((events.start_ns[orphans], graph))
-    executions = [
-        orphans[order[of_graph][execution]]
-        for of_graph in slices_of(graph[order])
-        for execution in _executions(events.node[orphans[order[of_graph]]])
-    ]
+    graph = events.node >> GRAPH_BITS
+    kin = np.flatnonzero((events.node != 0) & np.isin(graph, distinct_values(graph[is_orphan])))
+    kin = kin[np.lexsort((events.start_ns[kin], graph[kin]))]
+    executions = []
+    for of_graph in slices_of(graph[kin]):
+        for execution in _executions(events.node[kin[of_graph]]):
+            members = kin[of_graph][execution]
+            # One event that kept its id, such as a copy, names the launch of them all.
+            if (known := launch[members].max()) != NONE:
+                launch[members[is_orphan[members]]] = known
+            else:
+                executions.append(members)
     executions.sort(key=lambda members: events.start_ns[members[0]])
     # Surplus executions were launched before the capture opened; surplus launches outlasted it.
     starts_ns = [events.start_ns[members[0]] for members in executions]

@@ -156,7 +156,7 @@ def _in_table_order(unit: Unit, runs: Runs, work: Work) -> tuple[Unit, Array]:
             events.start_ns,
             events.node[anchor],
             origins.recorded_ns[anchor],
-            events.correlation[anchor],
+            origins.launch_id[anchor],
             launch_ns,
             run,
         )
