@@ -1,6 +1,7 @@
 """Finding runs and problems, with markers and without."""
 
 import shutil
+import uuid
 
 import numpy as np
 import pytest
@@ -272,3 +273,69 @@ def test_runs_that_take_turns_over_layers_keep_their_numbers(report, tmp_path):
                     made.kernel("work", 10)
     paths = set(report(made.save(tmp_path / "t.sqlite")).kernels.path)
     assert paths == {"layer 0", "layer 1", "layer 12", "layer 13"}
+
+
+def marked_runs(recorded):
+    """Two problems of 1 + 4 runs of 5 kernels, of which the trace keeps the `recorded` slice."""
+    made = SyntheticTrace()
+    made.marker("args", {"warmup_times": 1, "run_times": 4})
+    for batch in (1, 2):
+        made.marker("problem_spec", {"batch": batch})
+        for _ in range(5):
+            with made.range(f"b={batch} s=1 "):
+                for _ in range(5):
+                    made.kernel("work", 10 * batch)
+    made.kernels = made.kernels[recorded]
+    return made
+
+
+@pytest.mark.parametrize(
+    ("recorded", "runs"),
+    [
+        (slice(None, 44), {50: 4, 100: 2}),  # ends inside the second problem's fourth run
+        (slice(None, 40), {50: 4, 100: 2}),
+        (slice(None, 19), {50: 2}),
+        (slice(11, None), {50: 2, 100: 4}),  # begins inside the first problem's third run
+    ],
+)
+def test_runs_whose_gpu_work_was_not_recorded_do_not_lower_the_means(
+    recorded, runs, report, tmp_path
+):
+    outcome = report(marked_runs(recorded).save(tmp_path / "t.sqlite"))
+    assert outcome.table("totals").set_index("total_us").runs.to_dict() == runs
+    assert outcome.findings("cut_short")
+
+
+def test_a_real_step_whose_last_gpu_work_was_not_recorded(report, tmp_path):
+    kernels = "CUPTI_ACTIVITY_KIND_KERNEL"
+    cut = f"(SELECT start FROM {kernels} ORDER BY start DESC LIMIT 1 OFFSET 100)"
+    tables = ("CUPTI_ACTIVITY_KIND_MEMCPY", "CUPTI_ACTIVITY_KIND_MEMSET", kernels)
+    sql = "".join(f"DELETE FROM {table} WHERE start > {cut};" for table in tables)
+    kernels = report(edited(trace("train_plain"), tmp_path, sql)).kernels
+    assert set(kernels.runs) == set(kernels.calls) == {5}  # of 6 steps
+
+
+def test_hexadecimal_ids_are_serial_numbers(report, tmp_path):
+    made = SyntheticTrace()
+    for run in range(3):
+        key = uuid.uuid5(uuid.NAMESPACE_OID, str(run))
+        with made.range(f"request {key}"), made.range(f"decode cmpl-{key.hex}"):
+            made.kernel("work", 5)
+    outcome = report(made.save(tmp_path / "t.sqlite"))
+    assert outcome.table("totals")[["problem", "runs"]].values.tolist() == [["request", 3]]
+    assert outcome.rows() == [("decode cmpl", "work", 5)]
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["nvte_cublas_gemm"] * 3,
+        [f"## Call CompiledFxGraph f{letter * 51} ##" for letter in "xyz"],
+    ],
+)
+def test_library_calls_and_different_compiled_graphs_are_no_steps(names, report, tmp_path):
+    made = SyntheticTrace()
+    for name in names:
+        with made.range(name):
+            made.kernel("work", 5)
+    assert report(made.save(tmp_path / "t.sqlite")).table("totals").problem[0] == "whole trace"

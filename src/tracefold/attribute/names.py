@@ -8,14 +8,21 @@ MARKER = "layer_wise_benchmarks "
 OWN_PREFIX = "tracefold "
 HIDDEN_PREFIXES = (MARKER, OWN_PREFIX, "[DG]")
 
-NUMBER = re.compile(r"0x[0-9a-f]+|\d+")
+_HEX_ID = r"(?<![0-9a-z])(?:[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-)?[0-9a-f]{8,}(?![0-9a-z])"
+NUMBER = re.compile(rf"0x[0-9a-f]+|{_HEX_ID}|\d+")
 _WITH_SEPARATOR = re.compile(rf"([\s_#:=.-]?#?)({NUMBER.pattern})")
 _EMIT_NVTX = re.compile(r", (?:seq|op_id|sizes|input_op_ids|stashed seq) = ")
 _XLA = re.compile(r"(?:TSL:)?([^#]*?):?#(\w+=.*)#")
 _LAYERWISE = re.compile(r"""\{["']Module["']: ["']([^"']+)["']""")
+# Inductor names a graph by its cache key, which differs between ranks and between versions.
+COMPILED_GRAPH = re.compile(r"(?<=^## Call CompiledFxGraph) f[a-z2-7]{20,}")
 _SHAPE = r"(?:torch\.Size\()?[\[(]\d+(?:(?:, ?|x)\d+)+[\])]\)?"
 _SHAPES = re.compile(
     rf"(?:,? ?\b(?:shapes?|sizes?|dims?) ?[=:] ?| ?)(?:\[{_SHAPE}(?:, ?{_SHAPE})*\]|{_SHAPE})"
+)
+_IDENTITY = re.compile(
+    r"(?<![a-z])(rank|gpu|cuda|device|pid)[\s_#:=-]*\d+|\d+(?:->|<-)\d+|\b0x[0-9a-f]{6,}\b",
+    re.IGNORECASE,
 )
 
 
@@ -29,7 +36,7 @@ def plain_name(text: str) -> str:
         fields = dict(re.findall(r"(\w+)=([^,]*)", found[2]))
         subject = fields.get("name") or fields.get("hlo_op") or fields.get("hlo_module")
         return f"{found[1]} {subject}" if subject else found[1]
-    name = _EMIT_NVTX.split(text, maxsplit=1)[0]
+    name = COMPILED_GRAPH.sub("", _EMIT_NVTX.split(text, maxsplit=1)[0])
     return (_SHAPES.sub("", name) if "[" in name or "(" in name else name) or text
 
 
@@ -44,6 +51,11 @@ def without_numbers(name: str, slots: Iterable[int] | None = None) -> str:
     chosen = range(len(name)) if slots is None else set(slots)
     shorter = _WITH_SEPARATOR.sub(lambda m: "" if next(position) in chosen else m[0], name)
     return name if shorter == name else re.sub(r"\(\)|\[\]", "", shorter).strip(" _:") or "#"
+
+
+def without_identity(name: str) -> str:
+    """Remove what only tells whose range it is: a rank, a device, a peer or an address."""
+    return _IDENTITY.sub(lambda found: found[1] or "", name).strip(" _:@") or name
 
 
 def serial_slots(names_by_run: Iterable[Iterable[str]]) -> dict[str, set[int]]:

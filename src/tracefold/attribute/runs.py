@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tracefold.attribute.markers import RUN, Markers
-from tracefold.attribute.names import HIDDEN_PREFIXES, without_numbers
+from tracefold.attribute.names import COMPILED_GRAPH, HIDDEN_PREFIXES, without_numbers
 from tracefold.attribute.steps import OPERATOR, Work, find_steps, run_of, runs_among
 from tracefold.columns import NONE, Array, distinct_values, encode
 from tracefold.errors import InputError
@@ -29,11 +29,23 @@ class Problem:
     spec: dict[str, Any] = field(default_factory=dict)
     announced: int | None = None
     warmup: int = 0
-    unfinished: bool = False  # the last run was cut off, and would lower the means
+    # How many runs at each end the trace holds only in part, or not at all. They would lower the
+    # means.
+    lost_first: int = 0
+    lost_last: int = 0
+
+    @property
+    def kept_part(self) -> slice:
+        return slice(max(self.warmup, self.lost_first), len(self.runs) - self.lost_last)
 
     @property
     def kept(self) -> Array:
-        return self.runs[self.warmup : len(self.runs) - self.unfinished]
+        return self.runs[self.kept_part]
+
+    @property
+    def lost(self) -> int:
+        """The runs after warm-up that are not kept."""
+        return len(self.runs[self.warmup :]) - len(self.kept)
 
 
 @dataclass(frozen=True)
@@ -66,7 +78,9 @@ def find_runs(
     else:
         found_by, is_run = "repetition", np.zeros(len(ranges), bool)
         is_operator = _where(ranges, [bool(OPERATOR.match(text)) for text in texts])
-        is_run[find_steps(ranges, eligible & ~is_operator, names, work)] = True
+        # Two compiled graphs share a name, but neither repeats the other.
+        kinds = [t if COMPILED_GRAPH.search(t) else n for t, n in zip(texts, names, strict=True)]
+        is_run[find_steps(ranges, eligible & ~is_operator, kinds, work)] = True
 
     chosen = runs_among(ranges, np.flatnonzero(is_run), work)
     is_run_range = marked.copy()
@@ -93,13 +107,19 @@ def find_runs(
     announced, warmup = (protocol.announced_runs, protocol.warmup_times) if protocol else (None, 0)
     if settings.warmup_times is not None:
         warmup = settings.warmup_times
-    problems = []
-    for problem in _problems(runs, titles, markers):
-        problem = replace(problem, announced=announced, warmup=warmup)
-        is_last = problem.runs[-1] == len(runs) - 1
-        if is_last and _ends_unfinished(problem, ranges, runs, of_event, work):
-            problem = replace(problem, unfinished=True)
-        problems.append(problem)
+    problems = [
+        replace(problem, announced=announced, warmup=warmup)
+        for problem in _problems(runs, titles, markers)
+    ]
+    whole = _whole_runs(problems, runs, of_event, work)
+    problems = [
+        replace(
+            problem,
+            lost_first=int((problem.runs < whole.start).sum()),
+            lost_last=int((problem.runs >= whole.stop).sum()),
+        )
+        for problem in problems
+    ]
     _refuse_all_warmup(problems)
     return Runs(found_by, run_names, runs.thread, problems, of_event, is_run_range)
 
@@ -148,27 +168,49 @@ def _problems(runs: Ranges, titles: list[str], markers: Markers) -> list[Problem
     return problems
 
 
-def _ends_unfinished(
-    problem: Problem, ranges: Ranges, runs: Ranges, of_event: Array, work: Work
-) -> bool:
-    """Whether the trace's last run is only the start of one."""
-    *earlier, last = problem.runs
+def _whole_runs(problems: list[Problem], runs: Ranges, of_event: Array, work: Work) -> range:
+    """The runs from the first to the last that the trace holds in full.
+
+    The record of the GPU may begin later or end sooner than that of the ranges, as when a program
+    is killed before CUPTI's buffers are flushed.
+    """
     counts = np.bincount(of_event[of_event != NONE], minlength=len(runs))
-    if not earlier or counts[last] >= counts[earlier].min():
-        return False
-    share = FRAGMENT if earlier[1:] else FRAGMENT_OF_ONE
-    is_fragment = counts[last] < share * counts[earlier].min()
-    lacks_runs = len(problem.runs) < (problem.announced or 0)
-    if is_fragment or lacks_runs or runs.end_ns[last] == STILL_OPEN:
-        return True
+    if not counts.any():
+        return range(len(runs))
+    first, last = np.flatnonzero(counts)[[0, -1]].tolist()
+    opening, closing = (next(p for p in problems if run in p.runs) for run in (first, last))
+    later = opening.runs[(opening.runs > first) & (opening.runs < last)]
+    if first > 0 and len(later) and counts[first] < counts[later].min():
+        first += 1
+    earlier = closing.runs[(closing.runs >= first) & (closing.runs < last)]
+    if len(earlier) and counts[last] < (fewest := counts[earlier].min()):
+        is_fragment = counts[last] < (FRAGMENT if len(earlier) > 1 else FRAGMENT_OF_ONE) * fewest
+        lacks_runs = last < len(runs) - 1 or len(closing.runs) < (closing.announced or 0)
+        is_open = runs.end_ns[last] == STILL_OPEN
+        if is_fragment or lacks_runs or is_open or _is_cut_copy(last, earlier[-1], of_event, work):
+            last -= 1
+    return range(first, last + 1)
 
-    def launched(run: int) -> Array:
+
+def _is_cut_copy(last: int, previous: int, of_event: Array, work: Work) -> bool:
+    """Whether a run is the GPU's last work, and just the start of the previous run.
+
+    nsys closes the ranges that are open when a capture stops, so only the work can tell.
+    """
+
+    def names(run: int, *by: Array) -> Array:
         own = np.flatnonzero(of_event == run)
-        return work.name[own[np.lexsort((work.start_ns[own], work.launch_ns[own]))]]
+        return work.name[own[np.lexsort([key[own] for key in by])]]
 
-    # nsys closes the ranges that are open when a capture stops, so look at what the run holds.
-    ends_last = runs.end_ns[last] >= max(ranges.start_ns.max(), work.launch_ns.max())
-    return bool(ends_last and np.array_equal(launched(last), launched(earlier[-1])[: counts[last]]))
+    def begins_alike(*by: Array) -> bool:
+        start = names(last, *by)
+        return np.array_equal(start, names(previous, *by)[: len(start)])
+
+    is_last_work = work.launch_ns[of_event == last].max() == work.launch_ns.max()
+    # Either the launches stopped, or the record of the GPU did.
+    return is_last_work and (
+        begins_alike(work.start_ns, work.launch_ns) or begins_alike(work.start_ns)
+    )
 
 
 def _refuse_all_warmup(problems: list[Problem]) -> None:
@@ -176,7 +218,7 @@ def _refuse_all_warmup(problems: list[Problem]) -> None:
     any_kept = any(len(problem.kept) for problem in problems)
     for problem in problems:
         died = max(len(problem.runs), problem.warmup) < (problem.announced or 0)
-        if not len(problem.kept) and not (any_kept and (died or problem.unfinished)):
+        if not len(problem.kept) and not (any_kept and (died or problem.lost)):
             raise InputError(
                 f"more warm-up than runs: {problem.title!r} has {len(problem.runs)}, and "
                 f"{problem.warmup} are dropped as warm-up. Lower --warmup-times (`warmup_times` "

@@ -14,7 +14,7 @@ PROFILER_STEP = template("ProfilerStep#0")
 # A call into a library is no step, however often it repeats and however long its kernels take.
 # The second line has the operators of `emit_nvtx`, which writes users' ranges without either sign.
 OPERATOR = re.compile(
-    r"(aten|autograd|c10d|cub|thrust|prims)::|MPI_|nccl|cublas|cudnn|(TSL:)?Thunk"
+    r"(aten|autograd|c10d|cub|thrust|prims)::|MPI_|nccl|nvte_|(?i:cublas|cudnn)|(TSL:)?Thunk"
     r"|[^,]*, seq = \d|\w+::[^,]*, op_id = \d"
 )
 

@@ -38,9 +38,22 @@ class Evidence:
 def cut_short(evidence: Evidence) -> Iterator[Note]:
     for problem in evidence.rank.runs.problems:
         found, kept = len(problem.runs), len(problem.kept)
-        left_out = " Its last run is unfinished and left out." if problem.unfinished else ""
+        is_last_only = problem.lost == problem.lost_last == 1
+        left_out = " Its last run is unfinished and left out." if is_last_only else ""
+        rest = (
+            f"The means are over {kept} run{'s' * (kept > 1)}."
+            if kept
+            else "None is left after warm-up."
+        )
+        if problem.lost and not is_last_only:
+            yield Note(
+                "cut_short",
+                "warning",
+                f"The trace lacks GPU work or launches of {problem.title}, as when a program is "
+                f"killed before the profiler has saved them. That leaves out {problem.lost} of its "
+                f"{found} runs. {rest}",
+            )
         if found < (problem.announced or 0):
-            rest = f"The means are over {kept} runs." if kept else "None is left after warm-up."
             yield Note(
                 "cut_short",
                 "warning",
@@ -56,7 +69,7 @@ def cut_short(evidence: Evidence) -> Iterator[Note]:
 
 
 def slow_first_run(evidence: Evidence) -> Iterator[Note]:
-    for index, problem in enumerate(evidence.problems):
+    for index, problem in enumerate(p for p in evidence.rank.runs.problems if len(p.kept)):
         first, *rest = evidence.runs["total_us"][evidence.runs["problem"] == index]
         if rest and first > SLOW_FIRST_RUN * np.median(rest) and first > max(rest) > 0:
             yield Note(
@@ -64,7 +77,7 @@ def slow_first_run(evidence: Evidence) -> Iterator[Note]:
                 "warning",
                 f"The first kept run of {problem.title} takes {first:,.1f} µs, against a median of "
                 f"{np.median(rest):,.1f} µs for the others, and raises the means. Drop it with "
-                f"--warmup-times {problem.warmup + 1}.",
+                f"--warmup-times {problem.kept_part.start + 1}.",
             )
 
 

@@ -105,8 +105,7 @@ def _run_keys(problem: Problem, names: list[str]) -> list[int]:
     """A run is known by its name where that has a serial number, else by its position."""
     own = [names[run] for run in problem.runs.tolist()]
     known_as = own if len(set(own)) == len(own) > 1 else [str(i) for i in range(len(own))]
-    kept = known_as[problem.warmup :][: len(problem.kept)]
-    return [xxh3_64_intdigest(name.encode()) for name in kept]
+    return [xxh3_64_intdigest(name.encode()) for name in known_as[problem.kept_part]]
 
 
 def _describe(problem: Problem, runs: Array, own: slice) -> ProblemInfo:
