@@ -180,3 +180,54 @@ def test_without_ids_a_faster_replica_is_not_late(report, tmp_path):
         trace.collective(100 + run + 300 * (rank >= 2))
 
     assert stragglers(report(save_world(tmp_path, 4, step))) == []
+
+
+def test_a_slow_gpu_is_found_where_the_steps_differ_in_size(report, tmp_path):
+    noise = random.Random(0)
+    sizes_us = [noise.uniform(500, 5000) for _ in range(10)]
+
+    def step(trace, rank, run):
+        trace.kernel("gemm", sizes_us[run] * (1.3 if rank == 2 else 1) * noise.gauss(1, 0.005))
+
+    outcome = report(save_world(tmp_path, 4, step, runs=10))
+    assert stragglers(outcome) == [2]
+    assert "because of gemm" in outcome.said("straggler")
+
+
+def test_a_rank_that_was_captured_at_heavier_steps_is_not_slower(report, tmp_path):
+    for rank in range(3):
+        made = SyntheticTrace()
+        for run in range(20, 30) if rank == 2 else range(24):
+            with made.range(f"step {run}"):
+                made.kernel("attention", 1000 + 20 * run)
+        made.save(tmp_path / f"report_np3_rank{rank}.sqlite")
+    assert stragglers(report(tmp_path)) == []
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        [f"## Call CompiledFxGraph f{letter * 51} ##" for letter in "wxyz"],
+        [f"forward rank={rank}" for rank in range(4)],
+        [f"<Model object at 0x7f3a{rank}0c0>" for rank in range(4)],
+        [f"nccl:send {rank}->{rank + 4}" for rank in range(4)],
+    ],
+)
+def test_a_name_that_says_whose_range_it_is_makes_no_group(names, report, tmp_path):
+    def step(trace, rank, run):
+        with trace.range(names[rank]):
+            for _ in range(10):
+                trace.kernel("gemm", 130 if rank == 2 else 100)
+            trace.collective(30, operation="SendRecv")
+
+    assert stragglers(report(save_world(tmp_path, 4, step))) == [2]
+
+
+def test_a_collective_that_changes_its_place_makes_no_group(report, tmp_path):
+    def step(trace, rank, run):
+        for layer in range(10):
+            trace.kernel("gemm", 130 if rank == 2 else 100)
+            if layer == (3 if rank == 2 and run % 2 else 6):
+                trace.collective(30, "all", stream=8)
+
+    assert stragglers(report(save_world(tmp_path, 4, step))) == [2]

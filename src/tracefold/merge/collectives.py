@@ -59,7 +59,7 @@ class Matcher:
     """By row, call, and the reason why it is unmatched, if it is."""
 
     def meet(self, summary: Summary, problem: int) -> None:
-        calls = _calls_of(summary, problem)
+        calls = calls_of(summary, problem)
         for meeting, chosen in self._meetings(summary, problem, calls):
             durations = calls["duration_ns"][chosen]
             self.attended[meeting] += 1
@@ -71,7 +71,7 @@ class Matcher:
         self.members.update({c.communicator for c in described if c.collective or c.communicator})
 
     def split(self, summary: Summary, problem: int) -> RankSplit:
-        calls = _calls_of(summary, problem)
+        calls = calls_of(summary, problem)
         reasons = [None, POINT_TO_POINT, NO_PEER, DISAGREES]
         reason = np.full(len(calls), reasons.index(POINT_TO_POINT))
         transfer_ns, lead_ns = np.zeros(len(calls), np.int64), np.zeros(len(calls))
@@ -139,7 +139,7 @@ class Matcher:
             yield (communicators[which], key, tuple(operations[calls["call"][own]])), own
 
 
-def _calls_of(summary: Summary, problem: int) -> Array:
+def calls_of(summary: Summary, problem: int) -> Array:
     return summary.calls[summary.runs["problem"][summary.calls["run"]] == problem]
 
 

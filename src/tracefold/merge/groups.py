@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tracefold.align.sequences import match, supersequence
-from tracefold.attribute.names import serial_slots, template, without_numbers
-from tracefold.columns import NONE, Array, encode
+from tracefold.attribute.names import serial_slots, template, without_identity, without_numbers
+from tracefold.columns import NONE, Array, distinct_values, encode
 from tracefold.fold.calls import POINT_TO_POINT
 
 # Ranks do the same work if at most this many rows, or this share of them, are not on both.
@@ -34,6 +34,7 @@ class RankRows:
 
     rank: int
     sequence: int  # index into the distinct sequences of row keys
+    talks: int  # likewise, for the communication rows of the run that has the most
     mean_us: Array
     most_calls: float  # of any row, per run. Where the trace is one run, a measure of its length
 
@@ -54,15 +55,28 @@ def group_ranks(
     ranks: Sequence[RankRows], sequences: Sequence[Array], keys: Sequence[RowKey]
 ) -> list[Group]:
     """In order of their lowest rank. `sequences` hold indices into `keys`."""
+    keys = _without_identities(keys, [sequences[own] for own in {r.sequence for r in ranks}])
     # However alike their layers, ranks that talk to others at other places have other roles.
-    talks = np.array([key.family == "communication" for key in keys], bool)
-    frequency = Counter(rank.sequence for rank in ranks)
-    role = {own: np.sort(sequences[own][talks[sequences[own]]]).tobytes() for own in frequency}
+    _, code = encode(keys)
+    role = {own: np.sort(code[sequences[own]]).tobytes() for own in {r.talks for r in ranks}}
     by_role: dict[bytes, list[RankRows]] = {}
     for rank in ranks:
-        by_role.setdefault(role[rank.sequence], []).append(rank)
+        by_role.setdefault(role[rank.talks], []).append(rank)
     groups = [group for own in by_role.values() for group in _split_role(own, sequences, keys)]
     return sorted(groups, key=lambda group: group.ranks[0])
+
+
+def _without_identities(keys: Sequence[RowKey], sequences: list[Array]) -> list[RowKey]:
+    """The keys, in which a name that not every rank has no longer says whose it is."""
+    names = [
+        {name for key in distinct_values(own).tolist() for name in keys[key].path}
+        for own in sequences
+    ]
+    plain = {name: without_identity(name) for name in set.union(*names) - set.intersection(*names)}
+    return [
+        replace(key, path=tuple(plain.get(name, name) for name in key.path)) if plain else key
+        for key in keys
+    ]
 
 
 def _split_role(

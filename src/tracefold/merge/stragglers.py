@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tracefold.columns import Array
+from tracefold.columns import Array, slices_of
 from tracefold.merge.collectives import RankSplit
 from tracefold.merge.groups import Group, RowKey
 
@@ -36,11 +36,12 @@ class Straggler:
 def find_stragglers(
     group: Group, runs: Mapping[int, Array], splits: Mapping[int, RankSplit]
 ) -> list[Straggler]:
-    """`runs` and `splits` are by rank."""
+    """`runs` and `splits` are by rank. A run has the same key on all ranks."""
     ranks = group.ranks.tolist()
     if len(ranks) < 2:
         return []
     compute = [runs[rank]["kernels_us"] - runs[rank]["communication_us"] for rank in ranks]
+    keys = [runs[rank]["key"] for rank in ranks]
     # Where a trace is one run, a rank that was captured for longer is not slower.
     captured_longer = group.most_calls > np.maximum(
         1, (1 + MIN_EXCESS / 2) * median_of_others(group.most_calls)
@@ -51,7 +52,7 @@ def find_stragglers(
         index: Straggler(
             ranks[index], "compute", excess_us, usual_us, _explain(group, index, usual_rows_us)
         )
-        for index, excess_us, usual_us in _standing_out(compute, compute)
+        for index, excess_us, usual_us in _standing_out(compute, compute, keys)
         if not captured_longer[index]
     }
     late = _late(ranks, runs, splits)
@@ -64,7 +65,7 @@ def _late(
     leads = [splits[rank].lead_us for rank in ranks]
     totals = [runs[rank]["total_us"] for rank in ranks]
     late = {}
-    for index, _, total_us in _standing_out(leads, totals):
+    for index, _, total_us in _standing_out(leads, totals, [runs[rank]["key"] for rank in ranks]):
         split = splits[ranks[index]]
         lead_us = float(split.lead_us.mean())
         # Of few runs each must show it: ranks start a first run at any time.
@@ -94,22 +95,47 @@ def median_of_others(values: Array) -> Array:
     return (middles[0] + middles[1]) / 2
 
 
+def _beyond_others(samples: Sequence[Array], keys: Sequence[Array]) -> list[Array]:
+    """Per rank and run, the time beyond the other ranks' median in that same run.
+
+    A rank that shares no run with another is set against the others' means.
+    """
+    values, key = np.concatenate(samples), np.concatenate(keys)
+    order, beyond = np.argsort(key, kind="stable"), np.full(len(key), np.nan)
+    for run in slices_of(key[order]):
+        if len(own := order[run]) > 1:
+            beyond[own] = values[own] - median_of_others(values[own])
+    by_rank = np.split(beyond, np.cumsum([len(sample) for sample in samples])[:-1])
+    usual = median_of_others(np.array([sample.mean() for sample in samples]))
+    return [
+        sample - others if np.isnan(own).all() else own[~np.isnan(own)]
+        for own, sample, others in zip(by_rank, samples, usual, strict=True)
+    ]
+
+
 def _standing_out(
-    samples: Sequence[Array], scales: Sequence[Array]
+    samples: Sequence[Array], scales: Sequence[Array], keys: Sequence[Array]
 ) -> Iterator[tuple[int, float, float]]:
     """The ranks whose per-run times exceed the others' beyond doubt, and by enough of the others'
     scale. Yields the index, the excess and that scale, once for each trim that shows it."""
     from scipy.special import stdtr  # slow to import, and a single rank never needs it
 
-    few_runs = np.array([len(sample) < MIN_RUNS for sample in samples])
+    beyond = _beyond_others(samples, keys)
+    few_runs = np.array([len(own) < MIN_RUNS for own in beyond])
     for trim in TRIMS:
         mean, variance, freedom = np.array([_trimmed_mean(sample, trim) for sample in samples]).T
         scale = median_of_others(np.array([_trimmed_mean(own, trim)[0] for own in scales]))
-        excess = mean - median_of_others(mean)
+        excess, paired, paired_freedom = np.array([_trimmed_mean(own, trim) for own in beyond]).T
         usual = median_of_others(variance)
-        error = np.sqrt(np.maximum(variance, usual) + usual)
+        # The paired test sees past runs that differ in size on all ranks alike, as a server's do.
+        # The other has more degrees of freedom.
+        tests = [
+            (np.maximum(paired, median_of_others(paired)), paired_freedom),
+            (np.maximum(variance, usual) + usual, 2 * freedom),
+        ]
         with np.errstate(divide="ignore", invalid="ignore"):
-            chance = stdtr(np.maximum(2 * freedom, 1), -excess / error) * len(samples) * len(TRIMS)
+            chances = [stdtr(np.maximum(free, 1), -excess / np.sqrt(v)) for v, free in tests]
+        chance = np.fmin(*chances) * len(samples) * len(TRIMS) * len(tests)
         is_gross = excess > MIN_EXCESS_OF_FEW_RUNS * scale
         stands_out = np.ones(len(samples), bool)
         if len(samples) >= MANY_RANKS:

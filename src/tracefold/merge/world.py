@@ -12,10 +12,10 @@ from tqdm import tqdm
 from tracefold.analyze.identity import Rank
 from tracefold.attribute.markers import without_world_size
 from tracefold.capture.receipt import FILE_NAME, Receipt, read_receipt
-from tracefold.columns import Array
+from tracefold.columns import Array, distinct_values
 from tracefold.errors import InputError
 from tracefold.fold.summary import RankInfo, Summary, load_summary
-from tracefold.merge.collectives import Collective, Matcher, RankSplit, list_collectives
+from tracefold.merge.collectives import Collective, Matcher, RankSplit, calls_of, list_collectives
 from tracefold.merge.groups import Group, RankRows, RowKey, group_ranks
 from tracefold.merge.stragglers import Straggler, find_stragglers
 
@@ -103,9 +103,12 @@ def merge_world(ranks: Sequence[Rank]) -> World:
         rows = summary.rows[summary.rows["problem"] == index]
         distinct, key = _row_keys(summary, rows)
         sequence = np.array([keys.setdefault(k, len(keys)) for k in distinct], np.int64)[key]
-        which = sequences.setdefault(sequence.tobytes(), len(sequences))
+        which, talks = (
+            sequences.setdefault(each.tobytes(), len(sequences))
+            for each in (sequence, np.sort(sequence[_most_talkative_run(summary, index)]))
+        )
         most_calls = rows["calls"].max(initial=0) / summary.info.problems[index].runs_kept
-        own.rows.append(RankRows(rank, which, rows["mean_us"].copy(), most_calls))
+        own.rows.append(RankRows(rank, which, talks, rows["mean_us"].copy(), most_calls))
         own.runs[rank] = summary.runs[summary.runs["problem"] == index]
         if spread := _widest_spread(rank, rows, distinct, key, len(own.runs[rank])):
             own.spreads.append(spread)
@@ -122,6 +125,9 @@ def merge_world(ranks: Sequence[Rank]) -> World:
     for title, own in gathered.items():
         groups = group_ranks(own.rows, distinct_sequences, list(keys))
         own.rows.clear()
+        if not matchers[title].by_run_key:
+            for runs in own.runs.values():
+                runs["key"] = np.arange(len(runs))
         problems.append(
             Problem(
                 title,
@@ -134,6 +140,16 @@ def merge_world(ranks: Sequence[Rank]) -> World:
             )
         )
     return World(world_size, list(ranks), infos, problems, _receipt(infos, world_size))
+
+
+def _most_talkative_run(summary: Summary, problem: int) -> Array:
+    """The communication among the problem's rows, in the run that has the most.
+
+    The table itself has a collective twice where its place differs from run to run.
+    """
+    calls = calls_of(summary, problem)
+    entries = calls["entry"][calls["run"] == np.bincount(calls["run"], minlength=1).argmax()]
+    return distinct_values(entries) - np.searchsorted(summary.rows["problem"], problem)
 
 
 def _widest_spread(
