@@ -180,3 +180,16 @@ def test_a_control_character_in_a_pytorch_trace(report, tmp_path):
     content = (traces("op_shapes_kineto") / "kineto.json").read_bytes()
     (tmp_path / "t.json").write_bytes(content.replace(b'"big_gemm"', b'"big\x01gemm"'))
     assert "big gemm" in set(report(tmp_path).kernels.path)
+
+
+def test_times_with_fractions_are_rounded(report, tmp_path):
+    sql = "UPDATE CUPTI_ACTIVITY_KIND_KERNEL SET end = end - 0.25 WHERE rowid % 2"
+    original = trace("varying")
+    assert report(edited(original, tmp_path, sql)).tree() == report(original).tree()
+
+
+@pytest.mark.parametrize("word", ["inf", "-nan", "Infinity", "N/A"])
+def test_numbers_that_json_lacks_in_a_pytorch_trace(word, report, tmp_path):
+    kernel = {"ph": "X", "cat": "kernel", "name": "work", "dur": 5, "args": {"blocks per SM": 999}}
+    (tmp_path / "t.json").write_text(json.dumps({"traceEvents": [kernel]}).replace("999", word))
+    assert report(tmp_path / "t.json").rows() == [("", "work", 5)]

@@ -1,6 +1,7 @@
 """Bad input exits 2 with the file and the cause, and leaves nothing that a later run trusts."""
 
 import gzip
+import json
 import os
 import shutil
 import sqlite3
@@ -167,3 +168,12 @@ def test_old_results_are_not_taken_for_those_of_traces_that_all_failed(report, t
 def test_the_api_refuses_a_step_that_is_no_pattern(tmp_path):
     with pytest.raises(api.InputError, match="no regular expression"):
         api.report(SOURCE, output=tmp_path, step="(")
+
+
+def test_merged_pytorch_traces_whose_launch_ids_collide(report, tmp_path):
+    events = [
+        {"ph": "X", "cat": category, "pid": pid, "ts": 1, "dur": 1, "args": {"correlation": 7}}
+        for category, pid in [("cuda_runtime", 100), ("kernel", 0), ("cuda_runtime", 101)]
+    ]
+    (tmp_path / "merged.json").write_text(json.dumps({"traceEvents": events}))
+    assert "merges several processes" in report(tmp_path / "merged.json", status=2).err

@@ -160,3 +160,13 @@ def test_bandwidth_of_sends_and_of_an_all_to_all(calls, gbps, report, tmp_path):
 
     table = report(save_world(tmp_path, 4, step)).table("collectives")
     assert table.algorithm_gbps.tolist() == [gbps]
+
+
+@pytest.mark.parametrize(("size", "read_as"), [("2048", 2048), ([1], None)])
+def test_a_payload_of_unexpected_types_costs_at_most_itself(size, read_as, report, tmp_path):
+    def step(trace, rank, run):
+        trace.collective(30 + rank, "all", size=size)
+
+    (row,) = report(save_world(tmp_path, 2, step)).table("collectives").itertuples()
+    assert row.transfer_us == 30
+    assert row.bytes == pytest.approx(read_as or float("nan"), nan_ok=True)

@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 import numpy as np
+from msgspec import UNSET, UnsetType, field
 
 from tracefold.attribute.rank import Attributed
 from tracefold.columns import NONE, Array, encode
@@ -32,13 +33,21 @@ OPERATIONS = {
 NCCL_KERNEL = re.compile("[nr]ccl|msccl", re.IGNORECASE)
 
 
+class _Payload(msgspec.Struct):
+    communicator: int | str | UnsetType | None = field(default=UNSET, name=COMMUNICATOR)
+    size_bytes: int | UnsetType | None = field(default=UNSET, name=MESSAGE_BYTES)
+    ranks: int | UnsetType | None = field(default=UNSET, name=COMMUNICATOR_SIZE)
+    rank: int | UnsetType = field(default=UNSET, name=COMMUNICATOR_RANK)
+
+
 def nccl_payloads(ranges: Ranges, payloads: list[str]) -> tuple[Ranges, dict[int, dict[str, Any]]]:
     """NCCL's ranges that say something, in start order, and their payloads by index."""
     ranges = ranges[(ranges.role == Role.NCCL) & (ranges.payload != NONE)]
     parsed = {}
     for index in np.unique(ranges.payload).tolist():
         try:
-            parsed[index] = msgspec.json.decode(payloads[index], type=dict)
+            fields = msgspec.json.decode(payloads[index], type=_Payload, strict=False)
+            parsed[index] = msgspec.to_builtins(fields)
         except msgspec.DecodeError:
             parsed[index] = {}
     return ranges[np.argsort(ranges.start_ns, kind="stable")], parsed

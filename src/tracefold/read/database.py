@@ -38,7 +38,21 @@ def column_names(connection: sqlite3.Connection, table: str) -> set[str]:
 
 
 def read_integers(path: Path, query: str) -> list[Array]:
-    """The columns of a query that yields integers only. Releases the GIL."""
+    """The columns of a query that yields numbers only, rounded. Releases the GIL."""
+    try:
+        return _read_integers(path, query)
+    except sqlite3.DatabaseError:
+        # SQLite keeps fractions in an integer column, as where a script has scaled the times.
+        with connect(path) as database:
+            width = len(database.execute(f"{query} LIMIT 0").description)
+        names = [f"c{index}" for index in range(width)]
+        rounded = (f"iif(typeof({c}) = 'real', CAST(round({c}) AS INTEGER), {c})" for c in names)
+        return _read_integers(
+            path, f"WITH raw({', '.join(names)}) AS ({query}) SELECT {', '.join(rounded)} FROM raw"
+        )
+
+
+def _read_integers(path: Path, query: str) -> list[Array]:
     try:
         with (
             adbc_driver_sqlite.connect(_uri(path)) as database,
@@ -50,9 +64,8 @@ def read_integers(path: Path, query: str) -> list[Array]:
             table = pa.RecordBatchReader.from_stream(statement.execute_query()[0]).read_all()
     except (adbc_driver_manager.Error, pa.ArrowException, OSError) as error:
         raise sqlite3.DatabaseError(str(error)) from error
-    for name, column in zip(table.column_names, table.columns, strict=True):
-        if column.type != pa.int64() or column.null_count:
-            raise sqlite3.DatabaseError(f"the column {name} holds more than integers")
+    if any(column.type != pa.int64() or column.null_count for column in table.columns):
+        raise sqlite3.DatabaseError("a time or an id is no number")
     # DLPack, because Arrow's own `to_numpy` imports pandas.
     empty = np.empty(0, np.int64)
     return [np.concatenate([empty, *map(np.from_dlpack, c.chunks)]) for c in table.columns]

@@ -31,6 +31,8 @@ from tracefold.read.events import (
 MAX_BYTES = 4 * 2**30
 # PyTorch writes control characters into names as they are, which JSON forbids.
 BLANKS = bytes.maketrans(bytes(range(32)), b" " * 32)
+# Numbers that JSON lacks, as C++ and Python print them.
+NO_NUMBER = re.compile(r'(?<=":) ?(?:-?(?:inf|Infinity|nan|NaN)|N/A)(?= *[,}])')
 UNREADABLE_GZIP = (gzip.BadGzipFile, EOFError, zlib.error)
 
 # Categories in lower case; the second of each pair is its spelling before PyTorch 1.12.
@@ -105,12 +107,19 @@ def open_json(path: Path) -> IO[bytes] | gzip.GzipFile:
 
 def read_kineto(path: Path) -> Trace:
     try:
-        return _read(path, msgspec.json.decode(_text(path), type=_File, strict=False))
+        return _read(path, _decoded(_text(path)))
     except (msgspec.DecodeError, RecursionError, OverflowError, *UNREADABLE_GZIP) as error:
         raise InputError(
             f"{path}: not a whole PyTorch profiler trace ({error}). If it was cut short, copy or "
             "capture it again."
         ) from error
+
+
+def _decoded(text: str) -> _File:
+    try:
+        return msgspec.json.decode(text, type=_File, strict=False)
+    except msgspec.DecodeError:
+        return msgspec.json.decode(NO_NUMBER.sub("null", text), type=_File, strict=False)
 
 
 def _text(path: Path) -> str:
@@ -137,6 +146,7 @@ def _read(path: Path, file: _File) -> Trace:
     payloads: list[str] = []
     launches, ranges, names, shapes = [], [], [], []
     collectives = {}
+    process_of: dict[int, str] = {}
 
     def thread_of(event: _Event) -> int:
         is_main = str(event.pid) == str(event.tid)
@@ -167,6 +177,11 @@ def _read(path: Path, file: _File) -> Trace:
                 collectives[args.correlation] = args
         elif category in CALLS:
             correlation = _arguments(event.args).correlation
+            if correlation and process_of.setdefault(correlation, str(event.pid)) != str(event.pid):
+                raise InputError(
+                    f"{path}: merges several processes' traces, and does not say which of them "
+                    "launched each kernel. Give tracefold the files that it was merged from."
+                )
             launches.append((start, thread_of(event), correlation, "GraphLaunch" in event.name))
         elif category in ROLES:
             role = Role.RANGE if event.name.startswith("ProfilerStep#") else ROLES[category]

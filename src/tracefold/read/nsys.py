@@ -173,7 +173,7 @@ def _ranges(path: Path, database: sqlite3.Connection) -> tuple[Ranges, list[str]
 
     role = np.where(kind == MARK, Role.MARK, Role.RANGE)
     is_nccl = np.array([name == "NCCL" for name in texts], bool)[text]
-    for created in np.flatnonzero((kind == DOMAIN) & is_nccl):
+    for created in np.flatnonzero((kind == DOMAIN) & is_nccl & (domain != 0)):
         same_process = thread >> THREAD_BITS == thread[created] >> THREAD_BITS
         role[same_process & (domain == domain[created])] = Role.NCCL
     end = np.where(kind == MARK, start, np.maximum(start, end))
