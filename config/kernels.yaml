@@ -94,7 +94,9 @@
 
 # Inductor. Its names list neighbouring operations too (addmm, all_reduce, attention), so the kind
 # of kernel decides: only a template multiplies matrices.
-- {family: attention, function: triton_tem_*, words: attention attn flex decoding}
+- {family: attention, function: triton_tem_*, words: flex decoding}
+- {family: gemm, function: triton_tem_*, words: mm addmm bmm baddbmm}
+- {family: attention, function: triton_tem_*, words: attention attn}
 - {family: conv, function: triton_tem_*, words: convolution conv}
 - {family: gemm, function: triton_tem_*}
 - {family: optimizer, function: triton_for_*}
@@ -131,10 +133,10 @@
 - family: communication
   words: all_reduce all_gather reduce_scatter all_to_all all_to_allv all2all a2a send_recv
     userbuffers kuserbuffers nvshmem nvshmemi nvshmemx rocshmem mscclpp multimem multi_gpu_barrier
-    ep_dispatch ep_combine collective_permute peer_barrier ulysses_pcie rsag
+    ep_dispatch ep_combine collective_permute peer_barrier ulysses_pcie rsag barrier_on_stream one_rank_reduce
 - family: communication
   function: ["deep_ep::*", "dpsk::ep::*", "hybrid_ep::*", "pplx::*", "mori::*", "mscclpp::*",
-    "quickreduce::*", "c10d::symmetric_memory::*", dispatchKernel, combineKernel]
+    "quickreduce::*", "uccl::*", "nixl_ep::*", "c10d::symmetric_memory::*", dispatchKernel, combineKernel]
 
 # Optimizers, and the multi-tensor kernels of PyTorch, Apex, DeepSpeed and Transformer Engine.
 - {family: embedding_index, words: split_embedding dense_embedding embedding_bag}
@@ -169,8 +171,8 @@
   words: reshape_and_cache concat_and_cache cp_gather gather_cache gather_and_maybe_dequant_cache
     append_paged_kv append_paged_kv_mla set_kv_buffer set_mla_kv_buffer store_kv_cache store_kvcache
     update_kv_cache copy_blocks swap_blocks transfer_kv concat_mla quant_and_cache
-    fused_store load_cache hicache cache_locs
-- {family: embedding_index, words: kv_indices page_indices slot_mapping slot_mappings block_table block_tables req_to_token page_table last_loc}
+    split_kv_cache_kernel fused_store load_cache hicache cache_locs
+- {family: embedding_index, words: kv_indices page_indices slot_mapping slot_mappings block_table block_tables req_to_token page_table last_loc alloc_extend alloc_decode advance_step}
 
 # Attention: cuDNN, FlashAttention, FlashInfer, FlashMLA, xFormers, vLLM, SGLang, CK, aiter, AOTriton.
 - {family: attention, label: cuDNNAttentionBackward, function: cudnn_generated*, words: bprop}
@@ -184,7 +186,7 @@
 - {family: attention, label: flashMLA, words: flash_fwd_splitkv_mla}
 - {family: attention, label: flashAttnBackward, words: flash_bwd flash_attn_bwd flash_attention_backward}
 - {family: attention, label: flashAttn, words: flash_fwd flash_attn_fwd flash_attention_forward}
-- {family: attention, label: flashinferPrefill, words: batch_prefill single_prefill prefill_with_kv_cache}
+- {family: attention, label: flashinferPrefill, words: batch_prefill single_prefill prefill_with_kv_cache pod_with_kv_cache}
 - {family: attention, label: flashinferDecode, words: batch_decode single_decode}
 - {family: attention, label: fmhaBackwardPre, words: fmha_bwd_o_grad_dot_o odo}
 - {family: attention, label: fmhaBackwardPost, words: fmha_bwd_convert dq_convert dq_shuffle}
@@ -194,13 +196,14 @@
 - {family: attention, label: aiterMLA, function: ["aiter::mla_a*", "aiter::mla_dec*", "aiter::mla_pfl*"]}
 - {family: attention, label: aiterPagedAttention, function: "aiter::pa_*"}
 - {family: elementwise, words: rope rotary mrope}
+- {family: gemm, function: "_cce_*"}
 - {family: activation, words: masked_softmax attn_softmax}
 - family: attention
   words: attention attn mha mmha mla mqa gqa xqa sdpa flash_decoding paged_decode merge_state
     merge_states bwd_kernel_dk_dv bwd_kernel_dq bwd_kernel_fuse bwd_preprocess fwd_kernel_stage
     fwd_grouped_kernel_stage fwd_kernel_unified prepare_varlen flashmla nsa dsa msa swa lse
     sparse_decode sparse_fwd split_kv dkv dqkv
-- {family: attention, function: ["flash::*", "pytorch_flash::*", _fwd_kernel, _bwd_kernel, reduce_segments]}
+- {family: attention, function: ["flash::*", "pytorch_flash::*", "flashinfer::PersistentKernel*", "*::flash_attention::*", "*::fused_attn::*", "*::context_parallel::*", _fwd_kernel, _bwd_kernel, reduce_segments]}
 
 # Mamba and linear attention count as attention: they mix tokens in its place.
 - family: attention
@@ -240,14 +243,17 @@
 - {family: gemm, label: ckMoeGemm, function: ["ck::*", "ck_tile::*"], words: moe_gemm moe_mxgemm moe_flatmm}
 - {family: gemm, label: ckGemm, function: ["ck::*", "ck_tile::*"], words: gemm flatmm contraction}
 - {family: gemm, label: fusedMoeGemm, words: fused_moe_kernel fmoe}
+- {family: gemm, label: fusedMoeGemm, function: "fused_moe::run_global"}
+- {family: gemm, label: weightOnlyGemm, function: "*::weight_only::kernel"}
 - {family: gemm, label: trtllmBatchedGemm, function: [bmm_*_t*x*]}
 - {family: gemm, label: tritonMoeGemm, words: matmul_ogs}
-- {family: moe_routing, words: group_gemm_starts moe_mm_data gemm_problem_sizes compute_problem_sizes}
+- {family: moe_routing, words: finalize_matmul group_gemm_starts moe_mm_data gemm_problem_sizes compute_problem_sizes}
 - {family: quantization, words: marlin_repack}
 - family: gemm
   words: gemm *gemm gemv* *gemv matmul matvec mul_mat mm bmm addmm marlin machete wv_split_k llmm
     splitk_reduce w8a8_block trsm syrk xmma lora_shrink lora_expand bgmv sgmv lora_a lora_b
-    mma wmma umma wgmma mfma stream_k fc1 fc2
+    mma wmma umma wgmma mfma stream_k fc1 fc2 wv_split_kq wv_split_krc moe_lora
+    batched_triton scatter2scatter sdd dsd
 
 # Mixture of experts, but for its GEMMs and its traffic.
 - {family: activation, function: "moe::dev::activation::*"}
@@ -256,19 +262,20 @@
   words: moe expert experts route routes routed routing router eplb gating topk_softmax topk_sigmoid grouped_topk fused_gate
     bitmatrix topk_forward writeback_idx ep_scatter ep_gather pre_reorder post_reorder src2dst
     seg_indptr compute_arg_sorts row_id_map unpermute sort_chunks shuffle_rows finalize_scatter
-    finalize_deep_seek
+    finalize_deep_seek topk_with_score_function topk_with_k2 group_idx_and_topk multihot
+    deepep_permute masked_m gateup_input
 - {family: moe_routing, function: ["moe::*", "*::moe::*", _permute_kernel, finalizeKernel*]}
 
 # The rest goes by the usual words for each operation; a fused kernel takes the first that fits.
 - family: norm
   words: norm *layernorm* *rmsnorm* batchnorm groupnorm instancenorm normalization normalize rms bn_fw bn_bw
-    ln_fwd ln_bwd gamma_beta rowwise_moments compute_fused_params compute_backward_fused_params
+    ln gamma_beta rowwise_moments compute_fused_params compute_backward_fused_params
     compute_internal_gradients cu_compute_grad_input lrn
 - {family: sampling_sort, function: ["flashinfer::sampling::*", "at::native::mbtopk::*", "at::native::sbtopk::*"]}
 - family: sampling_sort
   words: sort* argsort searchsorted topk topp minp sampling sample sampler multinomial argmax argmin
     penalty penalties gumbel beam rejection radix onesweep bitmask logits_processor verify_tree
-    build_tree randperm speculative eagle draft accept
+    build_tree randperm speculative eagle draft accept temperature logprob logprobs
 - {family: reduction, words: cross_entropy nll_loss loss xentropy kl_div kldiv jsd grpo tv_distance vocab_parallel_ce}
 - {family: quantization, words: act_quant activation_quant}
 - family: activation
@@ -276,15 +283,16 @@
     tanh activation gated_act act elu logsigmoid sparsemax softcap
 - {family: activation, function: "transformer_engine::*unary*", regex: '[gsr]elu|silu'}
 - family: quantization
-  words: quant* dequant* requant* fp8 fp4 nvfp4 mxfp4 mxfp8 int8 amax absmax cast_transpose
+  words: quant* dequant* requant* fp8 fp4 nvfp4 mxfp int8 amax absmax cast_transpose
     swizzle_row_scaling swizzle_col_scaling block_scale_interleave scale_1x128 ue8m0 awq gptq
 - {family: quantization, function: "transformer_engine::*", words: cast}
+- {family: quantization, function: "transformer_engine::delayed_scaling_recipe::*"}
 - {family: quantization, function: "deep_gemm::*", words: transpose}
 - {family: embedding_index, function: "fbgemm_gpu::*"}
 - family: embedding_index
   words: embedding embeddings embs emb index indices indexing gather scatter lookup jagged bucketize
     compute_grad_weight sum_and_scatter partial_segment partial_segments partials_per_segment
-    segment_offsets to_dense one_hot compute_position
+    segment_offsets to_dense one_hot compute_position seq_lens
 - {family: memory, words: sub_tensor_op_with_scalar sub_tensor_op_with_sub_tensor sub_tensor_op_with_cast}
 - family: memory
   words: copy cpy memcpy memset memzero fill transpose permute concat concatenate cat pad padding slice
@@ -297,6 +305,6 @@
   words: elementwise pointwise unary binary add sub mul div multiply divide subtract scale scal axpy
     saxpy bias residual dropout cast convert clamp clip where select compare exp log sqrt rsqrt
     arange iota triu tril mask masked upsample interpolate grid_sampler op_tensor op_generic_tensor
-    rng philox random curand addcmul bcast hadamard mhc sinkhorn modulate affine nvfuser
-- {family: elementwise, function: [fusion, fusion_*, fusion.*, "*_fusion", "*_fusion_*", "*_fusion.*", wrapped_*]}
+    rng philox random curand addcmul bcast hadamard mhc sinkhorn modulate affine nvfuser assert_async
+- {family: elementwise, function: [fusion, fusion_*, fusion.*, "*_fusion", "*_fusion_*", "*_fusion.*", wrapped_*, "CudaCodeGen::*"]}
 - {family: other, label: spin_kernel, function: "at::cuda::spin_kernel"}
