@@ -68,6 +68,16 @@ def test_links_land_on_the_pipeline_stage_that_has_the_range(browser, tmp_path):
         assert [row[0][-1] for row in cells(page, ".split tbody tr")[:4]] == list("0011")
 
 
+def test_the_link_of_differing_runs_marks_the_rows_that_differ(browser, results):
+    outcome = results("varying")
+    kernels = outcome.kernels
+    (extra,) = set(kernels[kernels.calls < kernels.runs].kernel)
+    with open_page(browser, outcome.folder / "index.html") as page:
+        follow(page, outcome.findings("differing_runs")[0]["text"], "Table")
+        assert [name for _, name, _ in table_lines(page, ".marked")] == [f"{extra} in some runs"]
+        assert page.inner_text("#table").count("in some runs") == 1
+
+
 def test_another_runs_work_is_not_shown_as_idle_time(browser, tmp_path):
     def step(trace, rank, run):
         """Each prefetch runs at once, and its product after those of all earlier runs."""

@@ -12,6 +12,7 @@ from tracefold.merge.world import World
 from tracefold.report.page.budget import clipped
 
 _MAX_FOCUS = 600
+_IN_SOME_RUNS = "some-runs"
 
 # A view, or a part of the details. Other kinds go to the table if they name a problem or a range.
 _EVIDENCE = {
@@ -50,7 +51,7 @@ def evidence_links(finding: Finding) -> list[tuple[str, str]]:
             text, part = details[target]
             links.append((text, link(view="details", **place, at=part)))
         else:
-            focus = focus_on(finding.path, finding.kernel) if target == "table" else None
+            focus = _focus(finding) if target == "table" else None
             links.append((target.capitalize(), link(view=target, **place, focus=focus)))
     return links
 
@@ -58,6 +59,14 @@ def evidence_links(finding: Finding) -> list[tuple[str, str]]:
 def _targets(finding: Finding) -> tuple[str, ...]:
     in_table = finding.problem is not None or finding.path is not None
     return _EVIDENCE.get(finding.kind, ("table" if in_table else "details",))
+
+
+def _focus(finding: Finding) -> str | None:
+    return (
+        _IN_SOME_RUNS
+        if finding.kind == "differing_runs"
+        else focus_on(finding.path, finding.kernel)
+    )
 
 
 def link(**state: Any) -> str:

@@ -16,8 +16,17 @@ function termTest(term) {
   return ({ row }) => holds((row.dotted ??= [...row.path, row.label].join(".")));
 }
 
-/** From the JSON of [path, label or null]: its rows, and the depth of the nodes to mark. */
+const isInSomeRuns = (table, row) => row.cells.some((cell) => cell.present < table.problems[cell.problem].runs);
+
+/**
+ * From the JSON of [path, label or null], or `some-runs`: its rows, and the depth of the nodes to
+ * mark, which is Infinity for kernels at any depth.
+ */
 function parseFocus(table, text) {
+  if (text === "some-runs") {
+    const rows = new Set(table.rows.filter((row) => isInSomeRuns(table, row)));
+    return { rows, depth: Infinity, text: "that only some runs launch" };
+  }
   let path, label;
   try {
     [path, label] = JSON.parse(text);

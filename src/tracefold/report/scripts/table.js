@@ -138,6 +138,7 @@ function tablePanel(container) {
       el("span.label", node.name),
       (line.remark ?? node.remark) && el("span.muted", ` ${line.remark ?? node.remark}`),
       !repeats && node.members?.length > 1 && el("span.muted", ` ×${node.members.length}`),
+      !node.children && node.rows.some((row) => isInSomeRuns(table, row)) && el("span.muted", " in some runs"),
       repeats &&
         el("button.count", { type: "button", tabindex: -1, title, "aria-pressed": line.showsEach }, `×${repeats}`),
     );
@@ -253,7 +254,8 @@ function openLines(table, search, focus) {
     const level = parent ? parent.level + 1 : 0;
     const id = `${node.rows[0].id}.${level}${node.members ? `x${node.members.length}` : ""}`;
     const holdsFocus = Boolean(focus) && node.rows.some((row) => focus.rows.has(row));
-    const isMarked = holdsFocus && node.depth === focus.depth && !node.isBlock;
+    const isMarked =
+      holdsFocus && (focus.depth === Infinity ? !node.children : node.depth === focus.depth && !node.isBlock);
     const showsEach = Boolean(node.repeats) && each.has(id);
     const opensItself =
       state.open === "all" || (level < levels && !remark) || (holdsFocus && !remark && node.depth <= focus.depth);
