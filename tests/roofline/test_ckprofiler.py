@@ -43,6 +43,7 @@ def test_work_and_traffic_in_every_spelling(shape, code, output, flops, traffic,
     assert parse_convolution(list(map(int, shape.split()))).output == output
     commands = [
         f"grouped_conv_fwd {code} 1 0 1 1 0 1 {shape}",
+        f"grouped_conv_fwd {code} 1 0 1 1 0 1 {shape}; echo done",
         f"$ /opt/rocm/bin/ckProfiler  grouped_conv_fwd\t{code} 1 1 1 0 1   {shape} > log",
         f"grouped_conv_bwd_weight {4 if code == 3 else 1} 2 1 1 0 1 {shape} all",
     ]

@@ -63,7 +63,7 @@ class Command:
 
 def parse_command(line: str) -> Command | None:
     """The command on a line, after any prompt or program path. None if the line holds none."""
-    tokens = [token.strip("'\",[]") for token in line.split()]
+    tokens = [token.strip("'\",;[]") for token in line.split()]
     for index, token in enumerate(tokens[:-1]):
         if _OPERATION.fullmatch(token.lower()) and _INTEGER.fullmatch(tokens[index + 1]):
             operation, rest = token.lower(), tokens[index + 1 :]
