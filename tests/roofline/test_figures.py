@@ -62,6 +62,15 @@ def test_two_dtypes_give_a_roof_each_and_a_gain_plot(command):
     }
 
 
+def test_a_long_label_keeps_clear_of_its_marker_as_saved(axes_of):
+    point = Point("scaled_dot_product 1×8×141×141×64", 1e9, 1e8, 1000, "csv")
+    axes = axes_of(roofline.draw_roofline, [point])
+    axes.figure.set_dpi(200)
+    box = axes.texts[0].get_window_extent(FigureCanvasAgg(axes.figure).get_renderer())
+    x, _ = axes.transData.transform((point.intensity, point.tflops))
+    assert (box.x0 - x) * 72 / 200 >= 7
+
+
 def test_labels_of_a_crowd_do_not_collide(axes_of):
     chance = random.Random(0)
     points = [

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.backends.backend_agg import RendererAgg
 from matplotlib.font_manager import FontProperties
 from matplotlib.path import Path
+from matplotlib.textpath import text_to_path
 from matplotlib.transforms import Bbox
 
 from tracefold.figures.style import FAINT, INK, settle, short
@@ -23,7 +23,7 @@ def label_points(axes: Axes, labels: Sequence[tuple[str, float, float]]) -> None
     """Place (text, x, y), most important first. A label with no free place is left out."""
     settle(axes)
     pixels = axes.figure.dpi / 72
-    renderer, font = RendererAgg(1, 1, axes.figure.dpi), FontProperties(size=_SIZE_PT)
+    font = FontProperties(size=_SIZE_PT)
     drawn = [(line, line.get_transform().transform_path(line.get_path())) for line in axes.lines]
     lines = [
         path for line, path in drawn if line.get_linestyle() != "None" and line.get_alpha() is None
@@ -48,8 +48,9 @@ def label_points(axes: Axes, labels: Sequence[tuple[str, float, float]]) -> None
 
     for text, x, y in labels[:MAX_LABELS]:
         text = short(text, 36)
-        width, _, _ = renderer.get_text_width_height_descent(text, font, ismath=False)
-        half = np.array([width / 2 + 2.5 * pixels, (_SIZE_PT / 2 + 1) * pixels])
+        # From the outlines, since text snapped to the screen's pixels is narrower than the saved.
+        width_pt, _, _ = text_to_path.get_text_width_height_descent(text, font, ismath=False)
+        half = np.array([width_pt / 2 + 2.5, _SIZE_PT / 2 + 1]) * pixels
         origin = axes.transData.transform((x, y))
         for distance, angle in ((d, a) for d in _DISTANCES_PT for a in _ANGLES):
             direction = np.array([math.cos(angle), math.sin(angle)])

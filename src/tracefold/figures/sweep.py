@@ -61,7 +61,7 @@ def _x_axis(axes: Axes, rows: Sequence[Placed]) -> dict[object, float]:
         axes.set_xticks(range(len(values)), labels, rotation=30, ha="right")
         return {value: index for index, value in enumerate(values)}
     # Values that grow by a factor, as batch sizes do, would crowd the left of a linear axis.
-    if numbers[0] > 0 and numbers[len(numbers) // 2] < numbers[-1] / 4 and len(numbers) > 2:
+    if numbers[0] > 0 and numbers[len(numbers) // 2] <= numbers[-1] / 4 and len(numbers) > 2:
         axes.set_xscale("log")
         axes.set_xlim(numbers[0] / 1.25, numbers[-1] * 1.25)
         log_ticks(axes.xaxis)
