@@ -180,3 +180,9 @@ def test_two_dtypes_are_compared(command, tmp_path):
         "cannot compare fp16 with fp8"
         in command("roofline", tmp_path / "fp16.log", "--compare", "fp16", "fp8").err
     )
+
+
+def test_a_command_may_go_on_over_several_lines():
+    broken = FORWARD.replace(" 2 1 128", " \\\n    2 1 \\ \n  128")
+    assert broken.count("\n") == 3
+    assert cases(broken + BEST) == cases(FORWARD + BEST)

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -53,6 +54,16 @@ def read_cases(text: str, path: Path, dtype: str | None = None) -> list[Case]:
     return [_case(block, f"{path}:{block.line}", dtype) for block in _blocks(text)]
 
 
+def _lines(text: str) -> Iterator[tuple[int, str]]:
+    """Each with its number. As in a shell, a backslash at the end joins the next."""
+    begun: list[str] = []
+    for number, raw in enumerate([*_COLOUR.sub("", text).splitlines(), ""], 1):
+        begun.append(raw.rstrip().removesuffix("\\"))
+        if not raw.rstrip().endswith("\\"):
+            yield number + 1 - len(begun), " ".join(" ".join(begun).split())
+            begun = []
+
+
 def _blocks(text: str) -> list[_Block]:
     blocks: list[_Block] = []
 
@@ -61,8 +72,7 @@ def _blocks(text: str) -> list[_Block]:
             blocks.append(_Block(number))
         return blocks[-1]
 
-    for number, raw in enumerate(text.splitlines(), 1):
-        line = " ".join(_COLOUR.sub("", raw).split())
+    for number, line in _lines(text):
         last = blocks[-1] if blocks else _Block(0)
         finished = "avg_time" in last.printed
         if best := _BEST.search(line):
