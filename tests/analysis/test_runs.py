@@ -339,3 +339,19 @@ def test_library_calls_and_different_compiled_graphs_are_no_steps(names, report,
         with made.range(name):
             made.kernel("work", 5)
     assert report(made.save(tmp_path / "t.sqlite")).table("totals").problem[0] == "whole trace"
+
+
+def test_a_run_whose_launches_are_missing_does_not_lower_the_means(report, tmp_path):
+    made = marked_runs(slice(None))
+    del made.calls[10:15]  # those of the third run
+    totals = report(made.save(tmp_path / "t.sqlite")).table("totals")
+    assert totals[["total_us", "runs"]].values.tolist() == [[50, 3], [100, 4]]
+
+
+def test_a_thread_per_step(report, tmp_path):
+    made = SyntheticTrace()
+    for run in range(2000):
+        with made.range(f"request {run}", thread=run + 1):
+            made.kernel("own", 5, thread=run + 1)
+            made.kernel("helper", 7)
+    assert report(made.save(tmp_path / "t.sqlite")).rows() == [("", "own", 5), ("", "helper", 7)]

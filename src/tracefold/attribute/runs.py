@@ -29,23 +29,17 @@ class Problem:
     spec: dict[str, Any] = field(default_factory=dict)
     announced: int | None = None
     warmup: int = 0
-    # How many runs at each end the trace holds only in part, or not at all. They would lower the
-    # means.
-    lost_first: int = 0
-    lost_last: int = 0
+    # The positions, after warm-up, of runs that the trace holds only in part or not at all. They
+    # would lower the means.
+    lost: tuple[int, ...] = ()
 
     @property
-    def kept_part(self) -> slice:
-        return slice(max(self.warmup, self.lost_first), len(self.runs) - self.lost_last)
+    def kept_positions(self) -> Array:
+        return np.delete(np.arange(len(self.runs)), self.lost)[self.warmup :]
 
     @property
     def kept(self) -> Array:
-        return self.runs[self.kept_part]
-
-    @property
-    def lost(self) -> int:
-        """The runs after warm-up that are not kept."""
-        return len(self.runs[self.warmup :]) - len(self.kept)
+        return self.runs[self.kept_positions]
 
 
 @dataclass(frozen=True)
@@ -111,14 +105,10 @@ def find_runs(
         replace(problem, announced=announced, warmup=warmup)
         for problem in _problems(runs, titles, markers)
     ]
-    whole = _whole_runs(problems, runs, of_event, work)
+    is_lost = _lost_runs(problems, runs, of_event, work)
     problems = [
-        replace(
-            problem,
-            lost_first=int((problem.runs < whole.start).sum()),
-            lost_last=int((problem.runs >= whole.stop).sum()),
-        )
-        for problem in problems
+        replace(p, lost=tuple((np.flatnonzero(is_lost[p.runs[warmup:]]) + warmup).tolist()))
+        for p in problems
     ]
     _refuse_all_warmup(problems)
     return Runs(found_by, run_names, runs.thread, problems, of_event, is_run_range)
@@ -168,15 +158,15 @@ def _problems(runs: Ranges, titles: list[str], markers: Markers) -> list[Problem
     return problems
 
 
-def _whole_runs(problems: list[Problem], runs: Ranges, of_event: Array, work: Work) -> range:
-    """The runs from the first to the last that the trace holds in full.
+def _lost_runs(problems: list[Problem], runs: Ranges, of_event: Array, work: Work) -> Array:
+    """Per run, whether the trace lacks some or all of its work.
 
     The record of the GPU may begin later or end sooner than that of the ranges, as when a program
     is killed before CUPTI's buffers are flushed.
     """
     counts = np.bincount(of_event[of_event != NONE], minlength=len(runs))
     if not counts.any():
-        return range(len(runs))
+        return np.zeros(len(runs), bool)
     first, last = np.flatnonzero(counts)[[0, -1]].tolist()
     opening, closing = (next(p for p in problems if run in p.runs) for run in (first, last))
     later = opening.runs[(opening.runs > first) & (opening.runs < last)]
@@ -189,7 +179,10 @@ def _whole_runs(problems: list[Problem], runs: Ranges, of_event: Array, work: Wo
         is_open = runs.end_ns[last] == STILL_OPEN
         if is_fragment or lacks_runs or is_open or _is_cut_copy(last, earlier[-1], of_event, work):
             last -= 1
-    return range(first, last + 1)
+    # An empty run in between is truly empty, unless its launches may be among the missing ones.
+    is_lost = (counts == 0) & (work.thread == NONE).any()
+    is_lost[:first] = is_lost[last + 1 :] = True
+    return is_lost
 
 
 def _is_cut_copy(last: int, previous: int, of_event: Array, work: Work) -> bool:

@@ -60,12 +60,22 @@ def run_of(runs: Ranges, work: Work) -> Array:
         started = pick(among, np.searchsorted(runs.start_ns[among], time_ns, side="right") - 1)
         return np.where(time_ns < pick(runs.end_ns, started), started, NONE)
 
-    run = np.full(len(work.thread), NONE)
-    for thread in np.unique(runs.thread):
-        on_thread = latest_open(np.flatnonzero(runs.thread == thread), work.launch_ns)
-        is_own = (on_thread != NONE) & (work.thread == thread)
-        is_taken = (run != NONE) & (runs.thread[run] == work.thread)
-        run = np.where(is_own | ~is_taken & (on_thread > run), on_thread, run)
+    by_thread = np.argsort(runs.thread, kind="stable")
+    lanes = [by_thread[own] for own in slices_of(runs.thread[by_thread])]
+    if len(lanes) == 1:
+        return np.where(work.thread == NONE, NONE, latest_open(lanes[0], work.launch_ns))
+
+    run, by_time = np.full(len(work.thread), NONE), np.argsort(work.launch_ns, kind="stable")
+    times_ns = work.launch_ns[by_time]
+    for own in lanes:
+        # Only the launches that a thread's runs span: a server may start a thread per request.
+        first, last = np.searchsorted(times_ns, [runs.start_ns[own[0]], runs.end_ns[own].max()])
+        spanned = by_time[first:last]
+        thread, so_far = work.thread[spanned], run[spanned]
+        on_thread = latest_open(own, times_ns[first:last])
+        is_own = (on_thread != NONE) & (thread == runs.thread[own[0]])
+        is_taken = (so_far != NONE) & (runs.thread[so_far] == thread)
+        run[spanned] = np.where(is_own | ~is_taken & (on_thread > so_far), on_thread, so_far)
     return np.where(work.thread == NONE, NONE, run)
 
 

@@ -38,7 +38,7 @@ class Evidence:
 def cut_short(evidence: Evidence) -> Iterator[Note]:
     for problem in evidence.rank.runs.problems:
         found, kept = len(problem.runs), len(problem.kept)
-        is_last_only = problem.lost == problem.lost_last == 1
+        is_last_only = problem.lost == (found - 1,)
         left_out = " Its last run is unfinished and left out." if is_last_only else ""
         rest = (
             f"The means are over {kept} run{'s' * (kept > 1)}."
@@ -50,8 +50,8 @@ def cut_short(evidence: Evidence) -> Iterator[Note]:
                 "cut_short",
                 "warning",
                 f"The trace lacks GPU work or launches of {problem.title}, as when a program is "
-                f"killed before the profiler has saved them. That leaves out {problem.lost} of its "
-                f"{found} runs. {rest}",
+                f"killed before the profiler has saved them. That leaves out {len(problem.lost)} "
+                f"of its {found} runs. {rest}",
             )
         if found < (problem.announced or 0):
             yield Note(
@@ -77,7 +77,7 @@ def slow_first_run(evidence: Evidence) -> Iterator[Note]:
                 "warning",
                 f"The first kept run of {problem.title} takes {first:,.1f} µs, against a median of "
                 f"{np.median(rest):,.1f} µs for the others, and raises the means. Drop it with "
-                f"--warmup-times {problem.kept_part.start + 1}.",
+                f"--warmup-times {problem.kept_positions[0] + 1}.",
             )
 
 

@@ -105,7 +105,7 @@ def _run_keys(problem: Problem, names: list[str]) -> list[int]:
     """A run is known by its name where that has a serial number, else by its position."""
     own = [names[run] for run in problem.runs.tolist()]
     known_as = own if len(set(own)) == len(own) > 1 else [str(i) for i in range(len(own))]
-    return [xxh3_64_intdigest(name.encode()) for name in known_as[problem.kept_part]]
+    return [xxh3_64_intdigest(known_as[at].encode()) for at in problem.kept_positions.tolist()]
 
 
 def _describe(problem: Problem, runs: Array, own: slice) -> ProblemInfo:
