@@ -1,3 +1,5 @@
+from unittest.mock import patch
+
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
@@ -34,6 +36,12 @@ def test_a_merge_contains_all_of_its_inputs(inputs):
 @given(sequences, sequences)
 def test_a_merge_of_two_is_as_short_as_possible(a, b):
     assert len(supersequence([a, b])[0]) == shortest_length(a, b)
+
+
+@given(sequences, sequences)
+def test_the_shortcut_for_long_runs_is_as_short_as_possible_too(a, b):
+    with patch("tracefold.align.sequences.LONG", 0):
+        assert len(assert_contains_all([a, b])) == shortest_length(a, b)
 
 
 def test_runs_of_100_000_kernels():

@@ -4,9 +4,12 @@ from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
-from rapidfuzz.distance import LCSseq
+from rapidfuzz.distance import LCSseq, Levenshtein
 
 from tracefold.columns import NONE, Array, encode
+
+# Matching takes time in the product of the lengths. From here on a shortcut is tried first.
+LONG = 20_000
 
 
 def common_length(a: Array, b: Array) -> int:
@@ -15,9 +18,33 @@ def common_length(a: Array, b: Array) -> int:
 
 def match(a: Array, b: Array) -> Array:
     """For each item of `b`, its partner in `a` along a longest common subsequence, or NONE."""
+    first, second = a.tolist(), b.tolist()
+    if min(len(a), len(b)) >= LONG:
+        partner = _match_similar(first, second)
+        if not LCSseq.similarity(first, second, score_cutoff=int((partner != NONE).sum()) + 1):
+            return partner
+    return _match_exactly(first, second)
+
+
+def _match_exactly(a: list[int], b: list[int]) -> Array:
     partner = np.full(len(b), NONE)
-    for in_a, in_b, size in LCSseq.editops(a.tolist(), b.tolist()).as_matching_blocks():
+    for in_a, in_b, size in LCSseq.editops(a, b).as_matching_blocks():
         partner[in_b : in_b + size] = np.arange(in_a, in_a + size)
+    return partner
+
+
+def _match_similar(a: list[int], b: list[int]) -> Array:
+    """A common subsequence that is mostly a longest one, found fast if there are few differences.
+
+    Only Levenshtein's alignment searches a narrow band. It takes a swap for two substitutions, so
+    what lies between its blocks is matched again.
+    """
+    partner, after_a, after_b = np.full(len(b), NONE), 0, 0
+    for in_a, in_b, size in Levenshtein.editops(a, b, score_hint=64).as_matching_blocks():
+        between = _match_exactly(a[after_a:in_a], b[after_b:in_b])
+        partner[after_b:in_b] = np.where(between == NONE, NONE, after_a + between)
+        partner[in_b : in_b + size] = np.arange(in_a, in_a + size)
+        after_a, after_b = in_a + size, in_b + size
     return partner
 
 
