@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from scipy import stats
+from support.synthetic import save_world
 from support.versions import row
 
 from tracefold.diff.significance import (
@@ -170,3 +171,27 @@ def test_a_fusion_is_judged_by_its_net_change(diff, results):
         -6,
     )
     assert done.significant("diff_ranges")[["path", "change_us"]].to_numpy().tolist() == [["p", -6]]
+
+
+def test_work_of_every_fourth_run_does_not_hide_slower_kernels(diff, results):
+    def side(time_us):
+        rows = [row("forward", "a", time_us, 1), row("optimizer", "b", 100, 200)]
+        return results(rows, total_std_us=200)
+
+    done = diff(side(500), side(650), "--fail-above", 5)
+    assert done.table("diff_totals")["verdict"].tolist() == ["within spread"]
+    assert done.status == 1
+
+
+def test_a_kernel_that_took_over_a_removed_ones_work_does_not_fail_the_gate(diff, results):
+    base = results([row("p", "a", 100), row("q", "b", 300, 400)], total_std_us=400, space_us=600)
+    new = results([row("p", "a", 400)], total_std_us=400, space_us=800)
+    assert diff(base, new, "--fail-above", 1).status == 0
+
+
+def test_a_slow_first_run_that_widens_the_spread_is_named(diff, tmp_path):
+    def step(trace, rank, run):
+        trace.kernel("work", 100 if run else 900)
+
+    side = save_world(tmp_path / "traces", 1, step)
+    assert "In new: The first kept run" in diff(side, side).notes

@@ -25,7 +25,7 @@ PARTS = ["kernels", "overlap", "space"]
 TOTAL_DETAILS = [
     *(f"{side}_{column}" for column in ("std_us", "runs", "ranks") for side in ("base", "new")),
     *(f"{part}_change_us" for part in PARTS),
-    *("compute_change_us", "compute_verdict"),
+    *("compute_change_us", "compute_verdict", "significant_rows_change_us"),
     *("slowest_rank", "base_world_size", "base_problem", "alike"),
 ]
 COLUMNS = {
@@ -79,6 +79,7 @@ def compare(base: Side, new: Side) -> Comparison:
     tables["totals"] = _judged(pd.DataFrame(map(_total, pairs))).assign(
         compute_change_us=compute["new_max_us"] - compute["base_max_us"],
         compute_verdict=compute["verdict"],
+        significant_rows_change_us=_significant_change_us(tables["kernels"], pairs),
     )
     tables = {name: table[COLUMNS[name]] for name, table in tables.items()}
     notes += [*side_notes(base, new), *table_notes(tables["totals"], tables["kernels"])]
@@ -185,6 +186,21 @@ def _total(pair: Pair) -> dict[str, object]:
         row[f"{side}_std_us"] = np.maximum(own["total_std_us"], half.totals["total_std_us"].mean())
         row[f"{side}_runs"], row[f"{side}_ranks"] = times.runs, times.ranks
     return row | {f"{part}_change_us": after[f"{part}_us"] - before[f"{part}_us"] for part in PARTS}
+
+
+def _significant_change_us(kernels: pd.DataFrame, pairs: Sequence[Pair]) -> list[float]:
+    """Per pair, the net change of the compute lines that both sides have and that are significant.
+
+    The net change of added and removed lines is untested, so it counts only where it is a gain.
+    """
+    lines = kernels[~kernels["communicates"]]
+    one_sided = lines["status"].isin(["added", "removed"])
+    proven_us, untested_us = (
+        lines["change_us"].where(chosen, 0).groupby([lines["world_size"], lines["problem"]]).sum()
+        for chosen in (lines["significant"].fillna(False) & ~one_sided, one_sided)
+    )
+    change_us = proven_us + untested_us.clip(upper=0)
+    return [change_us.get((pair.new.world_size, pair.new.problem), 0.0) for pair in pairs]
 
 
 def _judged(table: pd.DataFrame) -> pd.DataFrame:

@@ -67,6 +67,8 @@ def _regressions(
     above = totals["change_percent"] > fail_above
     unsure = totals["verdict"] == "within spread"
     compute_us = totals["compute_change_us"].where(totals["compute_verdict"] == "slower", 0)
+    # One unsteady row, such as an optimizer's in every fourth run, hides the others in their sum.
+    compute_us = compute_us.where(compute_us > 0, totals["significant_rows_change_us"])
     heavier = 100 * compute_us > fail_above * totals["base_us"]
     # Launch gaps vary far more than kernels do, and can drown a regression that the kernels
     # prove. But gaps can also absorb one, so Total must have risen with the kernels.

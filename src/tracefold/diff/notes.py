@@ -13,6 +13,8 @@ from tracefold.report.stored import FINDINGS
 
 BROKEN, SINGLE_RUN = "broken_trace", "single_run"
 KINDS_THAT_STOP_A_GATE = (BROKEN, SINGLE_RUN, UNPAIRED, UNLIKE)
+# A side's own findings that bear on its means, or on the spread that a change must exceed.
+KINDS_PASSED_ON = ("cut_short", "slow_first_run")
 COVERAGE = "coverage.csv"
 
 
@@ -20,8 +22,11 @@ def side_notes(base: Side, new: Side) -> Iterator[Finding]:
     for role, side in zip(ROLES, (base, new), strict=True):
         for failure in side.results.manifest.failures:
             yield Finding(BROKEN, "error", f"Not in {role}: {failure}")
-    shared = [role for role, side in zip(ROLES, (base, new), strict=True) if _shared_a_gpu(side)]
-    if shared:
+    said = {role: _findings(side) for role, side in zip(ROLES, (base, new), strict=True)}
+    for role, findings in said.items():
+        for kind in filter(findings.__contains__, KINDS_PASSED_ON):
+            yield Finding(kind, "warning", f"In {role}: {findings[kind].text}")
+    if shared := [role for role, findings in said.items() if "shared_gpu" in findings]:
         text = f"In {' and '.join(shared)}, ranks shared one GPU, which stretches collectives."
         yield Finding("shared_gpu", "warning", text)
 
@@ -73,6 +78,7 @@ def _gpus(side: Side) -> list[str]:
     return sorted({gpu for gpu in side.results.table(COVERAGE).get("gpu", []) if pd.notna(gpu)})
 
 
-def _shared_a_gpu(side: Side) -> bool:
+def _findings(side: Side) -> dict[str, Finding]:
+    """The most important of each kind."""
     findings = side.results.findings() if side.results.has(FINDINGS) else []
-    return any(finding.kind == "shared_gpu" for finding in findings)
+    return {finding.kind: finding for finding in reversed(findings)}
