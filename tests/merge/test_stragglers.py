@@ -231,3 +231,7 @@ def test_a_collective_that_changes_its_place_makes_no_group(report, tmp_path):
                 trace.collective(30, "all", stream=8)
 
     assert stragglers(report(save_world(tmp_path, 4, step))) == [2]
+
+
+def test_one_module_does_not_blame_those_who_waited_in_another(report):
+    assert stragglers(report(traces("straggler"), "--module", "Attention")) == []

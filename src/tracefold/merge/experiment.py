@@ -68,7 +68,10 @@ def merge_experiment(records: Sequence[Record], context: Context) -> Merged:
     failures = [*context.failures, *failures]
     if not ranks:
         raise InputError("\n".join(by_cause(failure.message for failure in failures)))
-    worlds = [merge_world(list(own)) for _, own in groupby(ranks, lambda rank: rank.world_size)]
+    worlds = [
+        merge_world(list(own), context.settings.module is None)
+        for _, own in groupby(ranks, lambda rank: rank.world_size)
+    ]
     if not any(group.rows for world in worlds for p in world.problems for group in p.groups):
         source = next(iter(worlds[0].infos.values())).source
         module = context.settings.module

@@ -34,7 +34,7 @@ class Straggler:
 
 
 def find_stragglers(
-    group: Group, runs: Mapping[int, Array], splits: Mapping[int, RankSplit]
+    group: Group, runs: Mapping[int, Array], splits: Mapping[int, RankSplit], whole_model: bool
 ) -> list[Straggler]:
     """`runs` and `splits` are by rank. A run has the same key on all ranks."""
     ranks = group.ranks.tolist()
@@ -55,7 +55,8 @@ def find_stragglers(
         for index, excess_us, usual_us in _standing_out(compute, compute, keys)
         if not captured_longer[index]
     }
-    late = _late(ranks, runs, splits)
+    # A rank may come late to one module because it waited in another.
+    late = _late(ranks, runs, splits) if whole_model else {}
     return [(late | found)[index] for index in sorted(late | found)]
 
 

@@ -91,7 +91,8 @@ class _Gathered:
     spreads: list[Spread] = field(default_factory=list)
 
 
-def merge_world(ranks: Sequence[Rank]) -> World:
+def merge_world(ranks: Sequence[Rank], whole_model: bool) -> World:
+    """`whole_model` is false if the summaries cover one module only."""
     world_size = ranks[0].world_size
     infos: dict[int, RankInfo] = {}
     keys: dict[RowKey, int] = {}
@@ -135,7 +136,11 @@ def merge_world(ranks: Sequence[Rank]) -> World:
                 _rank_times(groups, own.runs, splits[title]),
                 groups,
                 list_collectives(matchers[title], len(own.runs) == world_size),
-                [s for group in groups for s in find_stragglers(group, own.runs, splits[title])],
+                [
+                    s
+                    for group in groups
+                    for s in find_stragglers(group, own.runs, splits[title], whole_model)
+                ],
                 max(own.spreads, key=lambda spread: spread.std_us, default=None),
             )
         )
