@@ -355,3 +355,13 @@ def test_a_thread_per_step(report, tmp_path):
             made.kernel("own", 5, thread=run + 1)
             made.kernel("helper", 7)
     assert report(made.save(tmp_path / "t.sqlite")).rows() == [("", "own", 5), ("", "helper", 7)]
+
+
+def test_decimals_of_any_spelling_are_one_number(report, tmp_path):
+    made = SyntheticTrace()
+    for run, rate in enumerate([1e-05, 0.0001, -0.5, 1]):
+        with made.range(f"step {run} lr={rate}"), made.range(f"layers.0.1 ({run},) loss: {rate}"):
+            made.kernel("work", 5)
+    outcome = report(made.save(tmp_path / "t.sqlite"))
+    assert outcome.table("totals").runs.tolist() == [4]
+    assert outcome.rows() == [("layers.0.1 loss", "work", 5)]

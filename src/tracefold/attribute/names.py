@@ -9,14 +9,16 @@ OWN_PREFIX = "tracefold "
 HIDDEN_PREFIXES = (MARKER, OWN_PREFIX, "[DG]")
 
 _HEX_ID = r"(?<![0-9a-z])(?:[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-)?[0-9a-f]{8,}(?![0-9a-z])"
-NUMBER = re.compile(rf"0x[0-9a-f]+|{_HEX_ID}|\d+")
+# Only a value is read as a decimal: `layers.0.1` holds two numbers.
+_VALUE = r"(?:(?<==)|(?<=: ))-?\d+(?:\.\d+)?(?:e[-+]?\d+)?(?![\w.])"
+NUMBER = re.compile(rf"0x[0-9a-f]+|{_HEX_ID}|{_VALUE}|\d+")
 _WITH_SEPARATOR = re.compile(rf"([\s_#:=.-]?#?)({NUMBER.pattern})")
 _EMIT_NVTX = re.compile(r", (?:seq|op_id|sizes|input_op_ids|stashed seq) = ")
 _XLA = re.compile(r"(?:TSL:)?([^#]*?):?#(\w+=.*)#")
 _LAYERWISE = re.compile(r"""\{["']Module["']: ["']([^"']+)["']""")
 # Inductor names a graph by its cache key, which differs between ranks and between versions.
 COMPILED_GRAPH = re.compile(r"(?<=^## Call CompiledFxGraph) f[a-z2-7]{20,}")
-_SHAPE = r"(?:torch\.Size\()?[\[(]\d+(?:(?:, ?|x)\d+)+[\])]\)?"
+_SHAPE = r"(?:(?:torch\.Size\()?[\[(]\d+(?:(?:, ?|x)\d+)+[\])]\)?|\(\d+,\)|torch\.Size\(\[\d*\]\))"
 _SHAPES = re.compile(
     rf"(?:,? ?\b(?:shapes?|sizes?|dims?) ?[=:] ?| ?)(?:\[{_SHAPE}(?:, ?{_SHAPE})*\]|{_SHAPE})"
 )
