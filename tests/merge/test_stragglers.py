@@ -235,3 +235,13 @@ def test_a_collective_that_changes_its_place_makes_no_group(report, tmp_path):
 
 def test_one_module_does_not_blame_those_who_waited_in_another(report):
     assert stragglers(report(traces("straggler"), "--module", "Attention")) == []
+
+
+def test_stages_that_share_only_their_communication_are_no_peers(report, tmp_path):
+    def step(trace, rank, run):
+        with trace.range(["encoder", "decoder"][rank // 2]):
+            trace.kernel("gemm", 100 + 100 * (rank // 2))
+        trace.collective(10, operation="SendRecv")
+        trace.collective(10)
+
+    assert stragglers(report(save_world(tmp_path, 4, step))) == []

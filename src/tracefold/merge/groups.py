@@ -89,7 +89,7 @@ def _split_role(
         zip(distinct, np.split(codes, np.cumsum([len(r) for r in rows.values()])[:-1]), strict=True)
     )
     is_pairwise = np.array([key.kernel == POINT_TO_POINT for key in keys], bool)
-    in_lockstep = not is_pairwise.any() and any(key.family == "communication" for key in keys)
+    computes = np.array([key.family != "communication" for key in keys], bool)
 
     leaders: list[int] = []
     leader_of = {}
@@ -97,7 +97,7 @@ def _split_role(
         alike = (
             e
             for e in leaders[:MOST_TRIES]
-            if _same_work(coded[e], coded[own], is_pairwise, in_lockstep)
+            if _same_work(coded[e], coded[own], is_pairwise, computes)
         )
         leader_of[own] = next(alike, own)
         if leader_of[own] == own:
@@ -128,12 +128,14 @@ def _without_own_numbers(sequences: list[list[RowKey]]) -> list[list[RowKey]]:
     return [[renamed[row] for row in rows] for rows in sequences]
 
 
-def _same_work(a: Array, b: Array, is_pairwise: Array, in_lockstep: bool) -> bool:
+def _same_work(a: Array, b: Array, is_pairwise: Array, computes: Array) -> bool:
     matched = match(a, b) != NONE
     common, (shorter, longer) = int(matched.sum()), sorted([len(a), len(b)])
+    shares_little = 2 * matched[computes[b]].sum() < min(computes[a].sum(), computes[b].sum())
     # One stage of a pipeline sends after its layers, and the next receives before its own.
-    if 2 * common < shorter or not matched[is_pairwise[b]].all():
+    if shares_little or not matched[is_pairwise[b]].all():
         return False
+    in_lockstep = not is_pairwise.any() and not computes.all()
     # Between the same collectives, extra work of any size holds the others up.
     apart = shorter - common if in_lockstep else shorter + longer - 2 * common
     return apart <= max(FEW_ROWS, FEW_ROWS_SHARE * longer)
