@@ -307,4 +307,7 @@
     arange iota triu tril mask masked upsample interpolate grid_sampler op_tensor op_generic_tensor
     rng philox random curand addcmul bcast hadamard mhc sinkhorn modulate affine nvfuser assert_async
 - {family: elementwise, function: [fusion, fusion_*, fusion.*, "*_fusion", "*_fusion_*", "*_fusion.*", wrapped_*, "CudaCodeGen::*"]}
+- {family: memory, label: xlaAutotuneBuffers, function: "stream_executor::gpu::*", words: redzone_allocator repeat_buffer}
+- {family: reduction, label: xlaAutotuneCompare, function: "*xla_*_comparison"}
+- {family: other, label: xlaAutotuneDelay, function: "stream_executor::gpu::*DelayKernel"}
 - {family: other, label: spin_kernel, function: "at::cuda::spin_kernel"}

@@ -2,6 +2,7 @@
 
 import shutil
 import uuid
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -111,6 +112,7 @@ def test_shapes_and_serial_numbers_leave_the_names(source, runs, report):
         ("MmBackward0, op_id = 7", "MmBackward0"),
         ("TSL:XlaModule:#hlo_module=jit_step,program_id=12#", "XlaModule jit_step"),
         ("Thunk:#name=jit(f)/dot,hlo_op=fusion.1,unique_hlo_op_id=9#", "Thunk jit(f)/dot"),
+        ("Thunk:#name=jit(f)/bst,btd->bsd/dot,hlo_op=dot.1#", "Thunk jit(f)/bst,btd->bsd/dot"),
         ("{'Module': 'model.layers.3', 'Inputs': [[8, 4096]]}", "model.layers.3"),
         ("matmul shape=(8, 4096)", "matmul"),
         ("linear [[8, 64], [64, 32]]", "linear"),
@@ -156,6 +158,25 @@ def test_a_main_thread_that_launches_nothing_still_owns_the_steps(report, tmp_pa
                 with made.range("XlaModule:#hlo_module=jit_f,program_id=3#", thread=1):
                     made.kernel("work", 10, thread=1)
     assert report(made.save(tmp_path / "t.sqlite")).rows() == [("XlaModule jit_f", "work", 10)] * 2
+
+
+@pytest.mark.parametrize("thread", [0, 1])
+def test_xlas_autotuning_is_no_step_however_long_it_takes(report, tmp_path, thread):
+    """In a real trace of eight JAX steps, it had 98% of the GPU time, on a pool of threads."""
+    made = SyntheticTrace()
+    outer = made.range("XlaCompile:#module=jit_train#") if thread == 0 else nullcontext()
+    with outer:
+        for _ in range(20):
+            with made.range("XlaCompileBackend:#module=gemm_fusion,program_id=5#", thread=thread):
+                pass
+            with made.range("XlaModule:#hlo_module=gemm_fusion,program_id=5#", thread=thread):
+                made.kernel("candidate", 100, thread=thread)
+    for _ in range(4):
+        with made.range("XlaModule:#hlo_module=jit_train,program_id=9#"):
+            made.kernel("work", 10)
+    outcome = report(made.save(tmp_path / "t.sqlite"))
+    assert outcome.table("totals").values[0, 2:4].tolist() == ["XlaModule jit_train", 4]
+    assert outcome.rows() == [("", "work", 10)]
 
 
 def test_a_slow_first_run_is_flagged_and_kept(report, tmp_path):

@@ -35,7 +35,7 @@ def plain_name(text: str) -> str:
     if found := _LAYERWISE.match(text):
         return found[1]
     if text.endswith("#") and (found := _XLA.fullmatch(text)):
-        fields = dict(re.findall(r"(\w+)=([^,]*)", found[2]))
+        fields = dict(re.findall(r"(\w+)=(.*?)(?=,\w+=|$)", found[2]))
         subject = fields.get("name") or fields.get("hlo_op") or fields.get("hlo_module")
         return f"{found[1]} {subject}" if subject else found[1]
     name = COMPILED_GRAPH.sub("", _EMIT_NVTX.split(text, maxsplit=1)[0])

@@ -14,9 +14,12 @@ PROFILER_STEP = template("ProfilerStep#0")
 # A call into a library is no step, however often it repeats and however long its kernels take.
 # The second line has the operators of `emit_nvtx`, which writes users' ranges without either sign.
 OPERATOR = re.compile(
-    r"(aten|autograd|c10d|cub|thrust|prims)::|MPI_|nccl|nvte_|(?i:cublas|cudnn)|(TSL:)?Thunk"
+    r"(aten|autograd|c10d|cub|thrust|prims)::|MPI_|nccl|nvte_|(?i:cublas|cudnn)"
+    r"|(TSL:)?(Thunk|Xla(?!Module))"
     r"|[^,]*, seq = \d|\w+::[^,]*, op_id = \d"
 )
+
+XLA_COMPILES = ("XlaCompile", "XlaPass", "XlaAutotuner")
 
 # A side thread's ranges, such as a data loader's, may span the steps in time without being steps.
 MIN_OWN_SHARE = 0.05
@@ -89,10 +92,26 @@ def find_steps(ranges: Ranges, eligible: Array, names: list[str], work: Work) ->
     if PROFILER_STEP in templates:
         return np.flatnonzero(group == templates.index(PROFILER_STEP))
     # Waiting in collectives differs between ranks, which must all come to the same answer.
-    steps = _holding_most(ranges, group, work, np.where(work.communicates, 0, work.duration_ns))
-    if not len(steps) and work.communicates.any():
+    # Autotuning easily takes more of the GPU than a few steps do.
+    doubtful = work.communicates | _autotunes(ranges, names, work)
+    steps = _holding_most(ranges, group, work, np.where(doubtful, 0, work.duration_ns))
+    if not len(steps) and doubtful.any():
         steps = _holding_most(ranges, group, work, work.duration_ns)
     return steps
+
+
+def _autotunes(ranges: Ranges, names: list[str], work: Work) -> Array:
+    """Per event, whether XLA launched it while it compiled, or from its pool of compilers."""
+    compiles = np.array([name.startswith(XLA_COMPILES) for name in names], bool)[ranges.text]
+    if not compiles.any():
+        return np.zeros(len(work.thread), bool)
+    started, ended = (
+        np.searchsorted(np.sort(side[compiles]), work.launch_ns)
+        for side in (ranges.start_ns, ranges.end_ns)
+    )
+    threads = distinct_values(ranges.thread[compiles]).tolist()
+    pool = [thread for thread in threads if thread != main_thread(thread >> THREAD_BITS)]
+    return (started > ended) | np.isin(work.thread, pool)
 
 
 def _holding_most(ranges: Ranges, group: Array, work: Work, weight_ns: Array) -> Array:
