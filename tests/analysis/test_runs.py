@@ -191,6 +191,18 @@ def test_a_slow_first_run_is_flagged_and_kept(report, tmp_path):
     assert not report(path, "--warmup-times", "1").findings("slow_first_run")
 
 
+def test_runs_that_compile_and_record_are_flagged_and_make_no_step_launch_bound(report, tmp_path):
+    made = SyntheticTrace()
+    for run, pause_us in enumerate([8_000_000, 30_000, 0, 0, 0, 0]):
+        with made.range(f"step {run}"):
+            made.kernel("work", 50)
+            made.kernel("work", 50, gap_us=pause_us)
+    outcome = report(made.save(tmp_path / "t.sqlite"))
+    assert "--warmup-times 2" in outcome.said("slow_first_run")
+    assert "but 100.0 µs in a typical one" in outcome.said("time_breakdown")
+    assert not outcome.findings("launch_bound")
+
+
 def test_without_ranges_the_trace_is_one_run_and_repeats_share_a_row(report, tmp_path):
     outcome = report(edited(trace("prefill_eager"), tmp_path, "DROP TABLE NVTX_EVENTS"))
     kernels = outcome.kernels

@@ -16,6 +16,8 @@ LARGE_EXPOSURE = 0.1
 LARGE_SPREAD = 0.02
 # A row is unsteady if its standard deviation is this much of its mean.
 UNSTEADY = 0.25
+# A mean Total this many times the typical run's speaks of a few slow runs, not of each.
+SKEWED = 1.25
 
 
 def where_time_goes(merged: Merged) -> Iterator[Finding]:
@@ -32,11 +34,12 @@ def where_time_goes(merged: Merged) -> Iterator[Finding]:
         leading = sorted(families.items(), key=lambda item: -item[1])[:3]
         shares = ", ".join(f"{share:.0%} {family}" for family, share in leading if share >= 0.005)
         path = max(filter(None, paths), key=paths.__getitem__, default=None)
+        typical = f", but {duration(_median(problem, 'typical_total_us'))} in a typical one"
         yield Finding(
             "time_breakdown",
             "info",
             f"{_name(merged, world, problem)} takes {duration(_median(problem, 'total_us'))} per "
-            f"run. Its kernel time is {shares}."
+            f"run{typical if _is_skewed(problem) else ''}. Its kernel time is {shares}."
             + (f" The largest range is {path_text(path)}, with {paths[path]:.0%}." if path else ""),
             world.world_size,
             problem=problem.title,
@@ -46,21 +49,22 @@ def where_time_goes(merged: Merged) -> Iterator[Finding]:
 
 def launch_bound(merged: Merged) -> Iterator[Finding]:
     for world in merged.worlds:
-        idle = [problem for problem in world.problems if _share(problem, "idle_us") > LARGE_SPACE]
+        idle = [problem for problem in world.problems if _idle(problem)[1] > LARGE_SPACE]
         if not idle:
             continue
-        problem = max(idle, key=lambda problem: _share(problem, "idle_us"))
+        problem = max(idle, key=lambda problem: _idle(problem)[1])
+        idle_us, share = _idle(problem)
         text = (
-            f"{_name(merged, world, problem)} leaves the GPU idle for "
-            f"{duration(_median(problem, 'idle_us'))}, {_share(problem, 'idle_us'):.0%} of "
+            f"{_name(merged, world, problem)} leaves the GPU idle for {duration(idle_us)}, "
+            f"{share:.0%} of "
         )
         if next(iter(world.infos.values())).runs_found_by == "none":
             severity, text = "info", text + "its span, which may include set-up."
         else:
             severity = "warning"
             text += (
-                "each run: it is launch-bound, or waits on the CPU. CUDA graphs, fused kernels or "
-                "fewer synchronisations would help."
+                f"{'a typical' if _is_skewed(problem) else 'each'} run: it is launch-bound, or "
+                "waits on the CPU. CUDA graphs, fused kernels or fewer synchronisations would help."
             )
         if idle[1:]:
             text += f" {len(idle)} of {len(world.problems)} problems idle over {LARGE_SPACE:.0%}."
@@ -110,6 +114,17 @@ def unsteady_row(merged: Merged) -> Iterator[Finding]:
                 spread.row.path,
                 spread.row.kernel,
             )
+
+
+def _is_skewed(problem: Problem) -> bool:
+    return _median(problem, "total_us") > SKEWED * _median(problem, "typical_total_us")
+
+
+def _idle(problem: Problem) -> tuple[float, float]:
+    """In µs, and as a share of Total. A first run that compiles makes no step launch-bound."""
+    prefix = "typical_" if _is_skewed(problem) else ""
+    idle_us, total_us = (_median(problem, prefix + column) for column in ("idle_us", "total_us"))
+    return idle_us, idle_us / (total_us or np.inf)
 
 
 def _median(problem: Problem, column: str) -> float:

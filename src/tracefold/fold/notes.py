@@ -15,6 +15,7 @@ from tracefold.read.events import WHOLE_GRAPH
 from tracefold.settings import Settings
 
 SLOW_FIRST_RUN = 1.5
+MOST_SLOW_RUNS = 10
 NOTABLE_SHARE = 0.05
 OVERLAP = 0.1  # of Total
 
@@ -70,15 +71,31 @@ def cut_short(evidence: Evidence) -> Iterator[Note]:
 
 def slow_first_run(evidence: Evidence) -> Iterator[Note]:
     for index, problem in enumerate(p for p in evidence.rank.runs.problems if len(p.kept)):
-        first, *rest = evidence.runs["total_us"][evidence.runs["problem"] == index]
-        if rest and first > SLOW_FIRST_RUN * np.median(rest) and first > max(rest) > 0:
-            yield Note(
-                "slow_first_run",
-                "warning",
-                f"The first kept run of {problem.title} takes {first:,.1f} µs, against a median of "
-                f"{np.median(rest):,.1f} µs for the others, and raises the means. Drop it with "
-                f"--warmup-times {problem.kept_positions[0] + 1}.",
-            )
+        totals_us = evidence.runs["total_us"][evidence.runs["problem"] == index]
+        if not (slow := _slow_at_start(totals_us)):
+            continue
+        runs, take, lift, them = "kept run", "takes", "raises", "it"
+        if slow > 1:
+            runs, take, lift, them = f"{slow} kept runs", "take up to", "raise", "them"
+        yield Note(
+            "slow_first_run",
+            "warning",
+            f"The first {runs} of {problem.title} {take} {totals_us[:slow].max():,.1f} µs, against "
+            f"a median of {np.median(totals_us[slow:]):,.1f} µs for the others, and {lift} the "
+            f"means. Drop {them} with --warmup-times {problem.kept_positions[slow - 1] + 1}.",
+        )
+
+
+def _slow_at_start(totals_us: Array) -> int:
+    """How many runs at the start are all slower than every later one, and far slower than most.
+
+    torch.compile, for one, compiles in the first run and records its graphs in the second.
+    """
+    for count in range(min(len(totals_us) // 2, MOST_SLOW_RUNS), 0, -1):
+        least_us, rest_us = totals_us[:count].min(), totals_us[count:]
+        if least_us > SLOW_FIRST_RUN * np.median(rest_us) and least_us > rest_us.max() > 0:
+            return count
+    return 0
 
 
 def differing_runs(evidence: Evidence) -> Iterator[Note]:

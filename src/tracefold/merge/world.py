@@ -30,6 +30,8 @@ RANK_TIMES = np.dtype(
         ("idle_us", "f8"),
         ("total_us", "f8"),
         ("total_std_us", "f8"),  # NaN with a single run
+        ("typical_total_us", "f8"),  # of the run with the median Total
+        ("typical_idle_us", "f8"),
         ("compute_us", "f8"),
         ("wait_us", "f8"),  # NaN, like transfer_us, if none of its communication is matched
         ("transfer_us", "f8"),
@@ -213,6 +215,11 @@ def _rank_times(groups: list[Group], runs: dict[int, Array], splits: dict[int, R
     times["total_std_us"] = [
         own["total_us"].std(ddof=1) if len(own) > 1 else np.nan for own in runs.values()
     ]
+    typical = [
+        own[np.argsort(own["total_us"], kind="stable")[len(own) // 2]] for own in runs.values()
+    ]
+    for column in ("total_us", "idle_us"):
+        times[f"typical_{column}"] = [run[column] for run in typical]
     times["compute_us"] = [
         (own["kernels_us"] - own["communication_us"]).mean() for own in runs.values()
     ]
