@@ -9,6 +9,7 @@ from support.synthetic import SyntheticTrace
 from support.tools import sample
 
 from tracefold.attribute.rank import split_units
+from tracefold.export.strip import write_stripped
 from tracefold.read.trace import read_trace
 
 SOURCE = trace("prefill_eager")
@@ -193,3 +194,22 @@ def test_numbers_that_json_lacks_in_a_pytorch_trace(word, report, tmp_path):
     kernel = {"ph": "X", "cat": "kernel", "name": "work", "dur": 5, "args": {"blocks per SM": 999}}
     (tmp_path / "t.json").write_text(json.dumps({"traceEvents": [kernel]}).replace("999", word))
     assert report(tmp_path / "t.json").rows() == [("", "work", 5)]
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        # The words of nsys 2025.3. The last are in sound traces too.
+        ("CUPTI dropped 512 records. Some CUPTI events might be missing.", "dropped 512 records"),
+        ("Error when processing events: Source ID= /home/me/secret", "processing events"),
+        ("Not all CUDA events might have been collected.", None),
+    ],
+)
+def test_a_loss_that_nsys_admits_is_a_warning(report, tmp_path, text, said):
+    statement = f"UPDATE DIAGNOSTIC_EVENT SET text = '{text}'"
+    export, stripped = edited(trace("varying"), tmp_path, statement), tmp_path / "stripped.sqlite"
+    findings = report(export).findings("lost_events")
+    write_stripped(export, stripped)
+    assert report(stripped).findings("lost_events") == findings
+    assert [said in finding["text"] for finding in findings] == ([True] if said else [])
+    assert b"secret" not in stripped.read_bytes()

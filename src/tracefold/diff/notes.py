@@ -14,7 +14,7 @@ from tracefold.report.stored import FINDINGS
 BROKEN, SINGLE_RUN = "broken_trace", "single_run"
 KINDS_THAT_STOP_A_GATE = (BROKEN, SINGLE_RUN, UNPAIRED, UNLIKE)
 # A side's own findings that bear on its means, or on the spread that a change must exceed.
-KINDS_PASSED_ON = ("cut_short", "slow_first_run")
+KINDS_PASSED_ON = ("lost_events", "cut_short", "slow_first_run")
 COVERAGE = "coverage.csv"
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from tracefold.read.database import column_names, table_names
 from tracefold.read.nsys import CALLS, KERNELS, NVTX
-from tracefold.read.nsys_metadata import host, rank_and_world_size
+from tracefold.read.nsys_metadata import host, losses, rank_and_world_size
 
 KEPT_TABLES = re.compile(
     "CUPTI_ACTIVITY_|CUDA_GRAPH_|NVTX_EVENTS|TARGET_INFO_(GPU|CUDA_DEVICE)"
@@ -35,11 +35,14 @@ def write_stripped(export: Path, stripped: Path) -> None:
             "Hostname": host(database),
             "DeviceEnvironment": f"RANK={rank};WORLD_SIZE={world_size}",
         }
+        lost = losses(database)
         for table in table_names(database):
             if not KEPT_TABLES.match(table):
                 database.execute(f'DROP TABLE "{table}"')
         database.execute("CREATE TABLE TARGET_INFO_SYSTEM_ENV (name, value)")
         database.executemany("INSERT INTO TARGET_INFO_SYSTEM_ENV VALUES (?, ?)", system.items())
+        database.execute("CREATE TABLE DIAGNOSTIC_EVENT (text)")
+        database.executemany("INSERT INTO DIAGNOSTIC_EVENT VALUES (?)", zip(lost))
         unused = [
             f"id NOT IN (SELECT DISTINCT ifnull({column}, -1) FROM {table})"
             for table, column in KEPT_STRINGS

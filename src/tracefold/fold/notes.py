@@ -11,6 +11,7 @@ from tracefold.attribute.names import without_numbers
 from tracefold.attribute.rank import Attributed, How
 from tracefold.columns import NONE, Array, encode
 from tracefold.fold.summary import Note, ProblemInfo
+from tracefold.read.discover import JSON, format_of
 from tracefold.read.events import WHOLE_GRAPH
 from tracefold.settings import Settings
 
@@ -34,6 +35,16 @@ class Evidence:
         events = self.rank.unit.events
         duration = (events.end_ns - events.start_ns) * (1 if among is None else among)
         return float(duration[chosen].sum() / max(duration.sum(), 1))
+
+
+def lost_events(evidence: Evidence) -> Iterator[Note]:
+    if losses := evidence.rank.trace.losses:
+        yield Note(
+            "lost_events",
+            "warning",
+            f'nsys says "{losses[0]}", so kernels or ranges may be missing from the trace, and '
+            "times too low. Capture fewer steps, or with a newer nsys.",
+        )
 
 
 def cut_short(evidence: Evidence) -> Iterator[Note]:
@@ -128,13 +139,15 @@ def unlabelled_graphs(evidence: Evidence) -> Iterator[Note]:
     if not wanting.any():
         return
     if evidence.settings.labels_from is None:
+        cause = "as when a graph is recorded before the capture begins. Start the capture earlier,"
+        if format_of(rank.trace.path) == JSON:
+            cause = "which the PyTorch profiler never gives them. Capture with nsys,"
         yield Note(
             "unlabelled_graphs",
             "warning",
             f"{evidence.share(wanting, evidence.tabulated):.0%} of the tabulated time is in CUDA "
-            "graphs whose kernels have no ranges, as when a graph is recorded before the capture "
-            "begins. Start the capture earlier, or borrow the ranges of a labelled trace of the "
-            "same model with --labels-from.",
+            f"graphs whose kernels have no ranges, {cause} or borrow the ranges of a labelled "
+            "trace of the same model with --labels-from.",
         )
         return
     matched = wanting & (rank.places.how == How.BORROWED_LABELS)
@@ -218,6 +231,7 @@ def _is_whole_graph(rank: Attributed) -> Array:
 
 
 NOTES: tuple[Callable[[Evidence], Iterator[Note]], ...] = (
+    lost_events,
     cut_short,
     slow_first_run,
     differing_runs,

@@ -1,6 +1,6 @@
 """What every reader yields, so that nothing after it knows the format."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from pathlib import Path
@@ -107,6 +107,7 @@ class Trace:
     tool: str | None  # what wrote the file
     rank: int | None  # as the file itself says
     world_size: int | None
+    losses: Sequence[str] = ()  # what the profiler says that it failed to record
 
 
 def launch_shape(grid: list[int], block: list[int]) -> str:

@@ -99,6 +99,7 @@ def _read(path: Path, shown: Path, database: sqlite3.Connection, pool: ThreadPoo
         tool=nsys_metadata.tool(database),
         rank=rank,
         world_size=world_size,
+        losses=nsys_metadata.losses(database),
     )
 
 

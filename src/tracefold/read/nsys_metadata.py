@@ -16,6 +16,12 @@ RANK_VARIABLES = (
     ("SLURM_PROCID", "SLURM_NTASKS"),
 )
 
+# nsys's admissions. Its "Not all CUDA events might have been collected" is in sound traces too.
+LOSS = re.compile(
+    r"CUPTI dropped \d+ records|\d+ (GPU events|NVTX annotations) were discarded"
+    r"|Error when processing events"
+)
+
 
 def _select(database: sqlite3.Connection, table: str, *columns: str) -> list[Any]:
     """The rows of a table, with None for a column that this export lacks."""
@@ -35,6 +41,12 @@ def host(database: sqlite3.Connection) -> str | None:
 def tool(database: sqlite3.Connection) -> str:
     version = _settings(database, "META_DATA_EXPORT").get("EXPORT_PRODUCT_VERSION", "")
     return f"Nsight Systems {version}".strip()
+
+
+def losses(database: sqlite3.Connection) -> list[str]:
+    """Only the words that admit a loss: the rest of a diagnostic may hold paths."""
+    found = (LOSS.search(str(text)) for (text,) in _select(database, "DIAGNOSTIC_EVENT", "text"))
+    return list(dict.fromkeys(loss[0] for loss in found if loss))
 
 
 def session_id(database: sqlite3.Connection) -> str | None:

@@ -23,7 +23,7 @@ _EVIDENCE = {
     "scaling": ("scaling",),
     "broken_trace": (),
     "unknown_kernels": ("unknown",),
-    "shared_gpu": ("traces",),
+    **dict.fromkeys(("shared_gpu", "lost_events"), ("traces",)),
     **dict.fromkeys(("slow_first_run", "cut_short", "no_steps"), ("runs",)),
     **dict.fromkeys(("stray_work", "outside_runs", "missing_launches"), ("coverage",)),
     **dict.fromkeys(("differing_runs", "whole_graphs", "unlabelled_graphs"), ("table",)),
