@@ -205,3 +205,15 @@ def test_one_model_does_the_same_work_on_two_vendors_gpus(command):
     assert work["H100 SXM"] == work["MI300X"]
     # The decoder: 141 tokens of width 512 onto a vocabulary of 30,522.
     assert int(work["MI300X"]["addmm 141×30522×512"][0]) == 2 * 141 * 512 * 30522
+
+
+def test_a_product_whose_kernel_was_dropped_has_no_rate(command, tmp_path):
+    """Its Memset is left, which would seem to do 275 GFLOP in a microsecond."""
+
+    def drop(trace):
+        trace["traceEvents"] = [e for e in trace["traceEvents"] if "nvjet" not in e.get("name", "")]
+
+    done = command("report", edited(tmp_path, drop))
+    row = by_path(done)["big_gemm"]
+    assert (row["flops"], row["tflops"]) == ("", "")
+    assert "its main kernel is not in the trace" in row["note"]

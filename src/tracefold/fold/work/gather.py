@@ -4,17 +4,19 @@ import re
 from collections.abc import Sequence
 from itertools import groupby
 
+import msgspec
 import numpy as np
 
 from tracefold.attribute.rank import Attributed
 from tracefold.columns import NONE, Array, encode, lookup, sum_by
 from tracefold.fold.summary import KernelName
 from tracefold.fold.work.counted import has_counts, operators_by_counts
-from tracefold.read.events import Trace
+from tracefold.read.events import MEMCPY, MEMSET, Trace
 from tracefold.roofline.layers.calls import Calls, Operator, Work
 
 # With emit_nvtx, PyTorch's operators are ranges too. CUB and Thrust mark their own calls.
 _OPERATOR = re.compile(r"(?:aten|prims|c10d|autograd|torch|cub|thrust)::|[A-Z]\w*Backward\d*$")
+_HELPERS = (MEMCPY, MEMSET, "splitKreduce")
 
 
 def gather_work(
@@ -67,7 +69,12 @@ def gather_work(
     main = best_first[lookup(call[best_first], np.arange(call.max() + 1))]
     main = np.sort(main)
 
-    columns = (problem_of_run[run[main]], layer[chosen[main]], operator[main], told[main])
+    helps = np.array([kernel.label in _HELPERS for kernel in kernels])[events.name[chosen]]
+    only_helpers = (np.bincount(call, ~helps) == 0)[call[main]]
+    told = told[main] + len(evidence) * only_helpers
+    evidence += [msgspec.structs.replace(found, only_helpers=True) for found in evidence]
+
+    columns = (problem_of_run[run[main]], layer[chosen[main]], operator[main], told)
     row = _groups(*columns)
     examples = np.sort(lookup(row, np.arange(row.max() + 1)))
     kept = np.bincount(problem_of_run)[columns[0][examples]]

@@ -34,6 +34,8 @@ class Evidence(msgspec.Struct, frozen=True, array_like=True):
     causal: bool | None = None
     copies: bool = False
     """It is a copy by the copy engine, which may have crossed PCIe."""
+    only_helpers: bool = False
+    """All of the call's kernels are of the kinds that go before or after a product."""
 
 
 class Calls(msgspec.Struct, array_like=True):

@@ -33,7 +33,18 @@ def cost_of(
 ) -> tuple[str, Cost]:
     """The operator's short name, and its cost."""
     if operator.counts:
-        return _counted(operator.counts, evidence)
+        name, cost = _counted(operator.counts, evidence)
+    else:
+        name, cost = _by_formula(operator, evidence, assumed, default, half)
+    # A profiler that drops events would have a fill do a product's work.
+    if evidence.only_helpers and cost.shape and cost.flops:
+        return name, _unknown("its main kernel is not in the trace")
+    return name, cost
+
+
+def _by_formula(
+    operator: Operator, evidence: Evidence, assumed: Assumed, default: str | None, half: str | None
+) -> tuple[str, Cost]:
     name = operator.name.removeprefix("aten::")
     formula = heavy.FORMULAS.get(name) or light.FORMULAS.get(name)
     if not name:
