@@ -195,3 +195,18 @@ def test_a_slow_first_run_that_widens_the_spread_is_named(diff, tmp_path):
 
     side = save_world(tmp_path / "traces", 1, step)
     assert "In new: The first kept run" in diff(side, side).notes
+
+
+def test_a_gate_that_a_compiling_run_would_blind_is_not_passed(diff, tmp_path):
+    def side(name, first_us, later_us):
+        def step(trace, rank, run):
+            trace.kernel("work", later_us if run else first_us)
+
+        return save_world(tmp_path / name, 1, step)
+
+    # The steps are 30% slower, and yet the mean has fallen.
+    base, new = side("base", 90_000, 100), side("new", 80_000, 130)
+    done = diff(base, new, "--fail-above", 5)
+    assert (done.status, "--warmup-times" in done.notes) == (2, True)
+    assert diff(base, new, "--fail-above", 5, "--warmup-times", 1).status == 1
+    assert diff(base, base, "--fail-above", 5).status == 0

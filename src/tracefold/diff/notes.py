@@ -11,11 +11,13 @@ from tracefold.diff.sides import ROLES, Side
 from tracefold.findings.finding import Finding
 from tracefold.report.stored import FINDINGS
 
-BROKEN, SINGLE_RUN = "broken_trace", "single_run"
-KINDS_THAT_STOP_A_GATE = (BROKEN, SINGLE_RUN, UNPAIRED, UNLIKE)
+BROKEN, SINGLE_RUN, WILD_RUNS = "broken_trace", "single_run", "wild_runs"
+KINDS_THAT_STOP_A_GATE = (BROKEN, SINGLE_RUN, WILD_RUNS, UNPAIRED, UNLIKE)
 # A side's own findings that bear on its means, or on the spread that a change must exceed.
 KINDS_PASSED_ON = ("lost_events", "cut_short", "slow_first_run")
 COVERAGE = "coverage.csv"
+# With a standard deviation of this share of Total, ten runs a side cannot show a rise of half.
+WILD_SPREAD = 0.5
 
 
 def side_notes(base: Side, new: Side) -> Iterator[Finding]:
@@ -50,6 +52,15 @@ def table_notes(totals: pd.DataFrame, kernels: pd.DataFrame) -> Iterator[Finding
             "with --step."
         )
         yield Finding(SINGLE_RUN, "warning", text)
+    spread = pd.concat([totals[f"{r}_std_us"] / totals[f"{r}_us"] for r in ROLES], axis=1)
+    undecided = (totals["verdict"] == "within spread") & (totals["change_us"] != 0)
+    if titles := _titles(totals[undecided & (spread.max(axis=1) > WILD_SPREAD)]):
+        text = (
+            f"The runs of {titles} vary by over {WILD_SPREAD:.0%} of their mean, which would hide "
+            "even a large change. Drop slow first runs with --warmup-times, or choose like runs "
+            "with --step."
+        )
+        yield Finding(WILD_RUNS, "warning", text)
     if totals["problem"].eq(WHOLE_TRACE).any():
         text = (
             "No range marks the runs, so the times are sums over whole traces. They compare only "
