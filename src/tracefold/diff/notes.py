@@ -17,7 +17,8 @@ KINDS_THAT_STOP_A_GATE = (BROKEN, SINGLE_RUN, WILD_RUNS, UNPAIRED, UNLIKE)
 KINDS_PASSED_ON = ("lost_events", "cut_short", "slow_first_run")
 COVERAGE = "coverage.csv"
 # With a standard deviation of this share of Total, ten runs a side cannot show a rise of half.
-WILD_SPREAD = 0.5
+# Enough runs make up for it, and bring the standard error under the second share.
+WILD_SPREAD, WILD_ERROR = 0.5, 0.05
 
 
 def side_notes(base: Side, new: Side) -> Iterator[Finding]:
@@ -52,9 +53,8 @@ def table_notes(totals: pd.DataFrame, kernels: pd.DataFrame) -> Iterator[Finding
             "with --step."
         )
         yield Finding(SINGLE_RUN, "warning", text)
-    spread = pd.concat([totals[f"{r}_std_us"] / totals[f"{r}_us"] for r in ROLES], axis=1)
     undecided = (totals["verdict"] == "within spread") & (totals["change_us"] != 0)
-    if titles := _titles(totals[undecided & (spread.max(axis=1) > WILD_SPREAD)]):
+    if titles := _titles(totals[undecided & (_is_wild(totals, "base") | _is_wild(totals, "new"))]):
         text = (
             f"The runs of {titles} vary by over {WILD_SPREAD:.0%} of their mean, which would hide "
             "even a large change. Drop slow first runs with --warmup-times, or choose like runs "
@@ -77,6 +77,11 @@ def table_notes(totals: pd.DataFrame, kernels: pd.DataFrame) -> Iterator[Finding
             "Totals and families still compare, if the work is the same."
         )
         yield Finding("unaligned", "warning", text)
+
+
+def _is_wild(totals: pd.DataFrame, role: str) -> pd.Series:
+    spread = totals[f"{role}_std_us"] / totals[f"{role}_us"]
+    return (spread > WILD_SPREAD) & (spread / totals[f"{role}_runs"] ** 0.5 > WILD_ERROR)
 
 
 def _titles(totals: pd.DataFrame) -> str:
