@@ -81,14 +81,14 @@ def _is_trace(path: Path) -> bool:
             or b'"deviceProperties"' in head
             or (cut_in_header and len(head) < 2**20)
         )
-    if format_of(path) == EXPORT:
+    if format_of(path) == EXPORT and not named_like_one:
         try:
             with connect(path) as database:
                 tables = table_names(database)
         except sqlite3.DatabaseError:
             return True
-        return named_like_one or not tables or "StringIds" in tables
-    return format_of(path) == REPORT
+        return not tables or "StringIds" in tables
+    return format_of(path) is not None
 
 
 def _fresh_export(report: Path) -> Path | None:
