@@ -90,6 +90,7 @@ class _Gathered:
     spec: dict[str, Any]
     rows: list[RankRows] = field(default_factory=list)
     runs: dict[int, Array] = field(default_factory=dict)
+    typical_runs: list[Array] = field(default_factory=list)  # in the order of `runs`
     spreads: list[Spread] = field(default_factory=list)
 
 
@@ -113,6 +114,7 @@ def merge_world(ranks: Sequence[Rank], whole_model: bool) -> World:
         most_calls = rows["calls"].max(initial=0) / summary.info.problems[index].runs_kept
         own.rows.append(RankRows(rank, which, talks, rows["mean_us"].copy(), most_calls))
         own.runs[rank] = summary.runs[summary.runs["problem"] == index]
+        own.typical_runs.append(summary.runs[summary.info.problems[index].typical_run].copy())
         if spread := _widest_spread(rank, rows, distinct, key, len(own.runs[rank])):
             own.spreads.append(spread)
 
@@ -135,7 +137,7 @@ def merge_world(ranks: Sequence[Rank], whole_model: bool) -> World:
             Problem(
                 title,
                 own.spec,
-                _rank_times(groups, own.runs, splits[title]),
+                _rank_times(groups, own.runs, own.typical_runs, splits[title]),
                 groups,
                 list_collectives(matchers[title], len(own.runs) == world_size),
                 [
@@ -201,7 +203,9 @@ def _share_a_run_key(runs: dict[int, Array]) -> bool:
     return max(counts.values()) > 1
 
 
-def _rank_times(groups: list[Group], runs: dict[int, Array], splits: dict[int, RankSplit]) -> Array:
+def _rank_times(
+    groups: list[Group], runs: dict[int, Array], typical: list[Array], splits: dict[int, RankSplit]
+) -> Array:
     group_of = {rank: index for index, group in enumerate(groups) for rank in group.ranks.tolist()}
     times = np.zeros(len(runs), RANK_TIMES)
     times["rank"] = list(runs)
@@ -214,9 +218,6 @@ def _rank_times(groups: list[Group], runs: dict[int, Array], splits: dict[int, R
         times[column] = [getattr(splits[rank], column).mean() for rank in runs]
     times["total_std_us"] = [
         own["total_us"].std(ddof=1) if len(own) > 1 else np.nan for own in runs.values()
-    ]
-    typical = [
-        own[np.argsort(own["total_us"], kind="stable")[len(own) // 2]] for own in runs.values()
     ]
     for column in ("total_us", "idle_us"):
         times[f"typical_{column}"] = [run[column] for run in typical]
