@@ -11,7 +11,6 @@ from tracefold.attribute.names import without_numbers
 from tracefold.attribute.rank import Attributed, How
 from tracefold.columns import NONE, Array, encode
 from tracefold.fold.summary import Note, ProblemInfo
-from tracefold.read.discover import JSON, format_of
 from tracefold.read.events import WHOLE_GRAPH
 from tracefold.settings import Settings
 
@@ -140,8 +139,8 @@ def unlabelled_graphs(evidence: Evidence) -> Iterator[Note]:
         return
     if evidence.settings.labels_from is None:
         cause = "as when a graph is recorded before the capture begins. Start the capture earlier,"
-        if format_of(rank.trace.path) == JSON:
-            cause = "which the PyTorch profiler never gives them. Capture with nsys,"
+        if not rank.trace.records_graph_nodes:
+            cause = f"which the {rank.trace.tool} never gives them. Capture with nsys,"
         yield Note(
             "unlabelled_graphs",
             "warning",

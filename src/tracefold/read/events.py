@@ -108,6 +108,7 @@ class Trace:
     rank: int | None  # as the file itself says
     world_size: int | None
     losses: Sequence[str] = ()  # what the profiler says that it failed to record
+    records_graph_nodes: bool = True  # False: `nodes` is empty however the capture was made
 
 
 def launch_shape(grid: list[int], block: list[int]) -> str:

@@ -210,6 +210,7 @@ def _read(path: Path, file: _File) -> Trace:
         tool="PyTorch profiler",
         rank=file.distributed_info.rank,
         world_size=file.distributed_info.world_size,
+        records_graph_nodes=False,
     )
 
 
