@@ -90,7 +90,7 @@ def _analyze(trace: Trace, job: _Job, prefix: Path) -> Record:
     kernels = _classify(trace, job.settings)
     # Each stage copies the events. Letting go of the earlier copies saves a quarter of the memory.
     trace = replace(trace, events=GpuEvents.from_rows([]), launches=Launches.from_rows([]))
-    parts = []
+    parts, several = [], len(units) > 1
     for index in range(len(units)):
         unit, strays = units.pop(0)
         part = Part(place=rank_in_largest_communicator(unit.ranges, trace.payloads))
@@ -99,7 +99,7 @@ def _analyze(trace: Trace, job: _Job, prefix: Path) -> Record:
             attributed = attribute(trace, unit, communicates(kernels), job.settings)
         except InputError as error:
             process = unit.process % (1 << THREAD_BITS)
-            which = f" (process {process}, GPU {unit.device})" if index or units else ""
+            which = f" (process {process}, GPU {unit.device})" if several else ""
             part.error = f"{trace.path}{which}: {error}"
             continue
         del unit

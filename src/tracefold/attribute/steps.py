@@ -12,7 +12,7 @@ from tracefold.read.events import THREAD_BITS, Ranges, main_thread
 PROFILER_STEP = template("ProfilerStep#0")
 
 # A call into a library is no step, however often it repeats and however long its kernels take.
-# The second line has the operators of `emit_nvtx`, which writes users' ranges without either sign.
+# The last line has the operators of `emit_nvtx`, which writes users' ranges without either sign.
 OPERATOR = re.compile(
     r"(aten|autograd|c10d|cub|thrust|prims)::|MPI_|nccl|nvte_|(?i:cublas|cudnn)"
     r"|(TSL:)?(Thunk|Xla(?!Module))"
