@@ -27,8 +27,10 @@ STEP = [
     "at::native::cunn_SoftMaxForward<4, float>",
     "at::native::reduce_kernel<512, 1, at::native::ArgMaxOps<float>>",
 ]
-STRINGS = ["cudaLaunchKernel_v7000", "cudaStreamSynchronize_v3020", *dict.fromkeys(STEP)]
-LAUNCH, SYNC = range(2)
+CALLS = ["cudaLaunchKernel_v7000", "cudaStreamSynchronize_v3020", "cudaDeviceSynchronize_v3020"]
+STRINGS = [*CALLS, *dict.fromkeys(STEP)]
+LAUNCH, SYNC, DEVICE_SYNC = range(3)
+KERNELS_PER_STREAM, KERNELS_PER_SYNC = 200, 4
 
 
 def serving(path: Path, steps: int) -> Path:
@@ -59,20 +61,49 @@ def _write(path: Path, work: Array, labels: list[str]) -> Path:
     since = np.cumsum(period) - period + 10**6
     called, end = called + since[:, None], end + since[:, None]
     call = np.arange(1, took.size + len(work) + 1).reshape(len(work), -1)
+    kernels = _rows(end - took, end, 0, 7, call[:, :-1], PROCESS, name)
+    calls = _rows(
+        np.column_stack([called, called[:, -1] + 6000]),
+        np.column_stack([called + 4000, end[:, -1] + 3000]),
+        THREAD,
+        call,
+        [LAUNCH] * len(STEP) + [SYNC],
+    )
+    ranges = [
+        (int(since[step] - 1000), int(end[step, -1] + 5000), THREAD, 59, label)
+        for step, label in enumerate(labels)
+    ]
+    return _save(path, kernels, calls, ranges)
+
+
+def many_streams(path: Path, kernels: int) -> Path:
+    """The streams take turns, and the host waits for the whole device after every few kernels."""
+    index = np.arange(kernels).reshape(-1, KERNELS_PER_SYNC)
+    called = 10**6 + index * 8000 + index // KERNELS_PER_SYNC * 40_000
+    end, call = called + 30_000, 1 + index + index // KERNELS_PER_SYNC
+    name = np.array([STRINGS.index(kernel) for kernel in LAYER])[index % len(LAYER)]
+    stream = 7 + index % (kernels // KERNELS_PER_STREAM)
+    calls = _rows(
+        np.column_stack([called, called[:, -1] + 6000]),
+        np.column_stack([called + 4000, end[:, -1] + 3000]),
+        THREAD,
+        np.column_stack([call, call[:, -1] + 1]),
+        [LAUNCH] * KERNELS_PER_SYNC + [DEVICE_SYNC],
+    )
+    steps = np.array_split(np.arange(len(index)), 2)
+    ranges = [
+        (int(called[own[0], 0] - 1000), int(end[own[-1], -1] + 5000), THREAD, 59, f"step {number}")
+        for number, own in enumerate(steps)
+    ]
+    return _save(path, _rows(called + 8000, end, 0, stream, call, PROCESS, name), calls, ranges)
+
+
+def _save(path: Path, kernels: list, calls: list, ranges: list) -> Path:
     tables = {
         "CUPTI_ACTIVITY_KIND_KERNEL (start, end, deviceId, streamId, correlationId, globalPid, "
-        "demangledName)": _rows(end - took, end, 0, 7, call[:, :-1], PROCESS, name),
-        "CUPTI_ACTIVITY_KIND_RUNTIME (start, end, globalTid, correlationId, nameId)": _rows(
-            np.column_stack([called, called[:, -1] + 6000]),
-            np.column_stack([called + 4000, end[:, -1] + 3000]),
-            THREAD,
-            call,
-            [LAUNCH] * len(STEP) + [SYNC],
-        ),
-        "NVTX_EVENTS (start, end, globalTid, eventType, text)": [
-            (int(since[step] - 1000), int(end[step, -1] + 5000), THREAD, 59, label)
-            for step, label in enumerate(labels)
-        ],
+        "demangledName)": kernels,
+        "CUPTI_ACTIVITY_KIND_RUNTIME (start, end, globalTid, correlationId, nameId)": calls,
+        "NVTX_EVENTS (start, end, globalTid, eventType, text)": ranges,
         "StringIds (id, value)": list(enumerate(STRINGS)),
     }
     with closing(sqlite3.connect(path)) as database, database:

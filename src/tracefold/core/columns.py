@@ -103,6 +103,12 @@ def pick(values: Array, index: Array, missing: Any = NONE) -> Array:
     return np.where(is_there, values.take(index, mode="clip"), np.array(missing, values.dtype))
 
 
+def spread(first: Array, counts: Array) -> tuple[Array, Array]:
+    """Runs of `counts` numbers from `first` on, end to end: each number's run, and the number."""
+    run = np.repeat(np.arange(len(counts)), counts)
+    return run, np.arange(len(run)) + np.repeat(first + counts - np.cumsum(counts), counts)
+
+
 def sum_by(group: Array, values: Array, groups: int) -> Array:
     """Sums per group. Unlike `bincount`, exact for integers."""
     sums = np.zeros(groups, values.dtype)

@@ -9,7 +9,7 @@ from operator import itemgetter
 
 import numpy as np
 
-from tracefold.core.columns import NONE, Array, distinct_values, lookup, numbered, pick, slices_of
+from tracefold.core.columns import NONE, Array, lookup, numbered, pick, slices_of, spread
 from tracefold.timeline.lane import Lane
 from tracefold.traces.model import Copies, Does, GpuEvents, HostCalls, Waits
 
@@ -22,6 +22,7 @@ AFTER_KERNEL_NS, AFTER_LAUNCH_NS = 3_000, 10_000
 # One that starts within this of another stream's end, and has no other reason, waited for that.
 MOST_INFERRED_NS = 50_000
 MOST_PASSED_ON = 16
+MOST_PAIRS_EACH = 2  # per event and call, for the waits for a whole device
 
 Pairs = tuple[Array, Array]
 
@@ -47,6 +48,23 @@ class Stretch:
 
     def first_after(self, stream: Array, correlation: Array) -> Array:
         return self._beside(stream, correlation, 0)
+
+    def last_on_each_stream(self, calls: Array) -> Pairs:
+        """Pairs of a stream's last event before one of these calls, and that call.
+
+        The first call after an event always gets it. Later ones need it only in a replay without
+        the earlier ones. Streams times calls may be too many, and then just the next few get it.
+        """
+        _, own, order, _ = self._by_stream
+        calls = calls[np.argsort(self.calls.correlation[calls], kind="stable")]
+        asked, given = self.calls.correlation[calls], self.events.correlation[order]
+        first = np.searchsorted(asked, given, side="right")
+        is_last = np.diff(own[order], append=NONE) != 0
+        counts = np.where(is_last, len(calls), np.roll(first, -1)) - first
+        if counts.sum() > (most := MOST_PAIRS_EACH * (len(self.events) + len(self.calls))):
+            counts = counts.clip(max=most // np.count_nonzero(counts))
+        event, call = spread(first, counts)
+        return order[event], calls[call]
 
     @cached_property
     def _by_stream(self) -> tuple[Array, Array, Array, Array]:
@@ -134,8 +152,7 @@ def blocking_calls(lane: Lane, stretch: Stretch) -> Pairs:
     )
     record = lookup(stretch.waits.correlation, calls.correlation)
     is_wait, for_all = calls.does == Does.WAIT, named(WAITS_FOR_ALL)
-    streams, of_all = distinct_values(events.stream), np.flatnonzero(for_all)
-    each = np.repeat(of_all, len(streams))
+    on_any_stream, each = stretch.last_on_each_stream(np.flatnonzero(for_all))
     # Without a record, a wait is for what was launched last. Its times may show more.
     unknown = np.flatnonzero(is_wait & ~for_all & (record == NONE) & ~named(WAITS_FOR_EVENT))
     launchers = np.maximum.accumulate(stretch.call_of_event)
@@ -145,7 +162,7 @@ def blocking_calls(lane: Lane, stretch: Stretch) -> Pairs:
     event = np.concatenate(
         [
             on_record[waiting != NONE],
-            stretch.last_before(np.tile(streams, len(of_all)), calls.correlation[each]),
+            on_any_stream,
             np.searchsorted(launchers, unknown) - 1,
             last[was_running],
         ]
