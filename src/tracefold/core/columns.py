@@ -19,22 +19,50 @@ NONE = -1
 @dataclass(frozen=True)
 class Columns:
     def __len__(self) -> int:
-        return len(getattr(self, fields(self)[0].name))
+        return len(getattr(self, next(iter(self.__dataclass_fields__))))
+
+    def _columns(self) -> list[Array]:
+        return [getattr(self, name) for name in self.__dataclass_fields__]
 
     def __getitem__(self, index: Array | slice) -> Self:
-        return type(self)(*(getattr(self, field.name)[index] for field in fields(self)))
+        if isinstance(index, slice):
+            return type(self)(*[column[index] for column in self._columns()])
+        index = index.nonzero()[0] if index.dtype == bool else index
+        return type(self)(
+            *[
+                _repeated(column, len(index)) if column.strides == (0,) else column[index]
+                for column in self._columns()
+            ]
+        )
 
     def where(self, keep: Array) -> Self:
         """Like indexing with a mask, but with no copy where every row is kept."""
         return self if keep.all() else self[keep]
 
+    def reordered(self, order: Array) -> Self:
+        """Like indexing with distinct rows, but with no copy where that changes nothing."""
+        return self if len(order) == len(self) and (order[1:] > order[:-1]).all() else self[order]
+
+    def compact(self) -> Self:
+        """A column of one value then takes no memory, here or in a selection, and is read-only."""
+        return type(self)(
+            *[
+                _repeated(column, len(column)) if (column == column[:1]).all() else column
+                for column in self._columns()
+            ]
+        )
+
     @classmethod
     def concatenate(cls, tables: Sequence[Self]) -> Self:
-        return cls(*(np.concatenate([getattr(t, f.name) for t in tables]) for f in fields(cls)))
+        return cls(*map(np.concatenate, zip(*(table._columns() for table in tables), strict=True)))
 
     @classmethod
     def from_rows(cls, rows: Sequence[Sequence[int]]) -> Self:
         return cls(*np.array(rows, np.int64).reshape(-1, len(fields(cls))).T.copy())
+
+
+def _repeated(column: Array, length: int) -> Array:
+    return np.ndarray(length, column.dtype, column[:1].tobytes(), strides=(0,))
 
 
 def encode(values: Iterable[T]) -> tuple[list[T], Array]:
@@ -55,12 +83,14 @@ def codes_in(index: dict[T, int], values: Iterable[T]) -> Array:
 
 def distinct_values(values: Array) -> Array:
     """`np.unique`, but quick for a column that seldom changes, such as a process or a thread."""
-    return np.unique(np.append(values[:1], values[1:][values[1:] != values[:-1]]))
+    return np.unique(np.concatenate([values[:1], values[1:][values[1:] != values[:-1]]]))
 
 
 def numbered(values: Array) -> tuple[Array, Array]:
     """The distinct integers, sorted, and each value's index among them."""
     least, most = (int(values.min()), int(values.max())) if len(values) else (0, 0)
+    if most == least:
+        return values[:1].astype(np.int64), np.zeros(len(values), np.int64)
     if most - least > 8 * len(values):
         distinct = distinct_values(values)
         return distinct, np.searchsorted(distinct, values)
@@ -98,9 +128,12 @@ def lookup(keys: Array, wanted: Array) -> Array:
 def pick(values: Array, index: Array, missing: Any = NONE) -> Array:
     """`values[index]`, with `missing` where the index is NONE."""
     if len(values) <= np.size(index):
-        return np.append(values, np.array(missing, values.dtype))[index]
-    is_there = (index != NONE) & (index < len(values))  # That spares the copy of a long column.
-    return np.where(is_there, values.take(index, mode="clip"), np.array(missing, values.dtype))
+        padded = np.empty(len(values) + 1, values.dtype)
+        padded[:-1], padded[-1] = values, missing
+        return padded[index]
+    found = np.asarray(values.take(index, mode="clip"))  # That spares the copy of a long column.
+    found[(index == NONE) | (index >= len(values))] = missing
+    return found
 
 
 def spread(first: Array, counts: Array) -> tuple[Array, Array]:

@@ -68,7 +68,7 @@ def shared_depths(stacks: Stacks) -> Array:
 
     This tells two layers of the same name apart, which their paths cannot.
     """
-    depths = (stacks.ranges != NONE).sum(axis=1)[stacks.of]
+    depths = (stacks.ranges != NONE).sum(axis=1, dtype=np.int32)[stacks.of]
     changes = np.flatnonzero(stacks.of[1:] != stacks.of[:-1]) + 1
     here, before = stacks.ranges[stacks.of[changes]], stacks.ranges[stacks.of[changes - 1]]
     same = (here == before) & (here != NONE)

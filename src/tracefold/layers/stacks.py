@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tracefold.core.columns import NONE, Array, lookup, pick
+from tracefold.core.columns import NONE, Array, pick, slices_of, spread
 from tracefold.core.errors import InputError
 from tracefold.traces.model import STILL_OPEN, Frames, Ranges
 
@@ -20,7 +20,7 @@ class Stacks:
 
     def any(self, chosen: Array) -> Array:
         """Per moment, whether a chosen range is open."""
-        return self.innermost(chosen) != NONE
+        return np.asarray(np.append(chosen, False)[self.ranges].any(axis=1))[self.of]
 
     def only(self, chosen: Array) -> "Stacks":
         """Without the other ranges."""
@@ -57,12 +57,12 @@ class Stacks:
 def open_ranges(ranges: Ranges, thread: Array, time_ns: Array, owner: Array) -> Stacks:
     """The ranges open on each thread, below those open at that moment on its owner thread."""
     other = np.flatnonzero((owner != thread) & (thread != NONE))
+    if not len(other):
+        return on_one_thread(ranges, thread, time_ns)
     both = on_one_thread(
         ranges, np.append(thread, owner[other]), np.append(time_ns, time_ns[other])
     )
     of = both.of[: len(thread)]
-    if not len(other):
-        return both
     pairs, pair = np.unique(
         both.of[len(thread) :] * len(both.ranges) + of[other], return_inverse=True
     )
@@ -106,22 +106,31 @@ def holding(ranges: Ranges, chosen: Array, inner: Array) -> Array:
 
 
 def on_one_thread(ranges: Ranges | Frames, thread: Array, time_ns: Array) -> Stacks:
-    # Laid end to end, the threads share one axis, which the ranges' edges cut into segments.
-    threads, lane = np.unique(ranges.thread, return_inverse=True)
-    closed = ranges.end_ns[ranges.end_ns != STILL_OPEN]
-    times = np.sort(np.concatenate([ranges.start_ns, closed]))
-    width = len(times) + 2
-    starts = lane * width + np.searchsorted(times, ranges.start_ns) + 1
-    ends = lane * width + np.searchsorted(times, ranges.end_ns) + 1
-    edges = np.sort(np.concatenate([starts, ends]))
-    asked = lookup(threads, thread) * width + np.searchsorted(times, time_ns, side="right")
-    segment = np.searchsorted(edges, asked, side="right")
+    # With the moments by thread and time, each range holds a stretch of them.
+    order = np.lexsort((time_ns, thread))
+    thread, time_ns = thread[order], time_ns[order]
+    near = np.flatnonzero(
+        (ranges.start_ns <= time_ns.max(initial=-STILL_OPEN))
+        & (ranges.end_ns > time_ns.min(initial=STILL_OPEN))
+    )
+    near = near[np.argsort(ranges.thread[near], kind="stable")]
+    held = np.array([ranges.start_ns[near], ranges.end_ns[near]])
+    for own in slices_of(lanes := ranges.thread[near]):
+        low, high = thread.searchsorted(lanes[own.start] + np.arange(2))
+        held[:, own] = low + time_ns[low:high].searchsorted(held[:, own])
+    del thread, time_ns
+    holds = held[0] < held[1]
+    near, held = near[holds], held[:, holds]
 
-    # Only the segments that hold a moment get a stack.
-    is_used = np.bincount(segment, minlength=len(edges) + 1) > 0
-    used_before = np.cumsum(is_used)
-    first, last = (used_before[np.searchsorted(edges, side)] for side in (starts, ends))
-    stacks = int(used_before[-1])
+    # A new stack begins wherever such a stretch begins or ends.
+    is_new = np.zeros(len(order) + 1, bool)
+    is_new[held] = is_new[-1] = True
+    is_new[0] = False
+    stack_at = np.cumsum(is_new)
+    (first, last), stacks = stack_at[held], int(stack_at[-1])
+    of = np.empty_like(order)
+    of[order] = stack_at[:-1]
+    del order, stack_at
     depth = np.cumsum(
         np.bincount(first, minlength=stacks + 1) - np.bincount(last, minlength=stacks + 1)
     )
@@ -131,10 +140,9 @@ def on_one_thread(ranges: Ranges | Frames, thread: Array, time_ns: Array) -> Sta
             "program push ranges that it never pops?"
         )
 
-    outermost_first = np.lexsort((-ranges.end_ns, ranges.start_ns))
-    counts: Array = (last - first)[outermost_first]
-    member = np.repeat(outermost_first, counts)
-    stack = np.arange(len(member)) + np.repeat(last[outermost_first] - np.cumsum(counts), counts)
+    outermost_first = np.lexsort((-ranges.end_ns[near], ranges.start_ns[near]))
+    member, stack = spread(first[outermost_first], (last - first)[outermost_first])
+    member = near[outermost_first].astype(np.int32)[member]
     matrix = np.full((stacks, depth.max()), NONE, np.int32)
     matrix[np.arange(depth.max()) < depth[:stacks, None]] = member[np.argsort(stack, kind="stable")]
-    return Stacks(matrix, used_before[segment] - 1)
+    return Stacks(matrix, of)

@@ -170,17 +170,16 @@ def _analyze(path: Path, trace: Trace, job: _Job, prefix: Path, checksum: str | 
     trace = replace(trace, path=Path(legible(str(path))))  # as the summary shows it
     parts, several = [], len(units) > 1
     for index in range(len(units)):
-        unit, strays = units.pop(0)
+        unit, strays = units[0]
         part = Part(place=rank_in_largest_communicator(unit.ranges, trace.payloads))
         parts.append(part)
-        try:
-            attributed = attribute(trace, unit, kernels, job.settings)
-        except InputError as error:
-            process = unit.process % (1 << THREAD_BITS)
-            which = f" (process {process}, GPU {unit.device})" if several else ""
-            part.error = f"{trace.path}{which}: {error}"
-            continue
+        which = f" (process {unit.process % (1 << THREAD_BITS)}, GPU {unit.device})"
         del unit
+        try:
+            attributed = attribute(trace, units.pop(0)[0], kernels, job.settings)
+        except InputError as error:
+            part.error = f"{trace.path}{which * several}: {error}"
+            continue
         if job.sources:
             attributed = label_graphs(attributed, _labeller(job.settings), job.sources)
         kept = keep(attributed, kernels, job.settings.module)

@@ -109,7 +109,7 @@ def split_units(trace: Trace) -> Iterator[Unit]:
     for process in distinct_values(trace.events.process).tolist():
         events = trace.events.where(trace.events.process == process)
         calls, nodes, ranges = trace.calls, trace.nodes, trace.ranges
-        calls = calls.where(calls.thread >> THREAD_BITS == process)
+        calls = calls.where(calls.thread >> THREAD_BITS == process).compact()
         origins, unanswered = find_origins(
             events,
             calls,
@@ -123,7 +123,7 @@ def split_units(trace: Trace) -> Iterator[Unit]:
             wrong = impossible(own, origin, trace.zero_ns)
             untrue = Lost(origin.launch_ns[wrong], origin.launch_thread[wrong], wrong[wrong])
             lost = Lost.concatenate([missing, untrue])
-            own, origin = own.where(~wrong), origin.where(~wrong)
+            own, origin = own.where(~wrong).compact(), origin.where(~wrong).compact()
             yield Unit(process, device, own, origin, ranges, calls, lost)
 
 
@@ -136,12 +136,15 @@ def attribute(
     ranges = with_ends(without_leaks(ranges, texts, plain), plain)
     unit = replace(unit, ranges=ranges)
     markers = read_markers(ranges, texts)
-    events, origins = unit.events, unit.origins
     is_kernel = np.array([name not in (MEMCPY, MEMSET) for name in trace.kernel_names], bool)
     _refuse_without_kernels(unit, is_kernel)
-    work = launched(events, origins, kernels)
+    work = launched(unit.events, unit.origins, kernels)
     steps = find_steps(ranges, texts, plain, markers, work, unit.lost, settings)
-    unit, step, on_side = _in_table_order(unit, steps, work)
+    order, step, on_side = _table_order(unit, steps, work)
+    del work  # which shares columns with the unit. One table at a time is then held twice.
+    unit = replace(unit, events=unit.events.reordered(order))
+    unit = replace(unit, origins=unit.origins.reordered(order))
+    del order
     origins = unit.origins
     owner = np.where(step == NONE, origins.launch_thread, pick(steps.owner, step))
 
@@ -189,7 +192,7 @@ def attribute(
         [How.GRAPH_NODE, How.NOT_AT_ALL, How.SAME_THREAD],
         How.OTHER_THREAD,
     )
-    places = Places(step, paths.of, shared_depths(shown), how)
+    places = Places(step, paths.of, shared_depths(shown), how.astype(np.int8))
     return Attributed(trace, unit, markers, steps, places, paths.distinct, on_side, stacks, naming)
 
 
@@ -205,8 +208,8 @@ def _refuse_without_kernels(unit: Unit, is_kernel: Array) -> None:
         )
 
 
-def _in_table_order(unit: Unit, steps: Steps, work: Launched) -> tuple[Unit, Array, Array]:
-    """Also each event's step, and whether a side thread launched it."""
+def _table_order(unit: Unit, steps: Steps, work: Launched) -> tuple[Array, Array, Array]:
+    """Also, in that order, each event's step, and whether a side thread launched it."""
     events, origins = unit.events, unit.origins
     has_launch = origins.launch_thread != NONE
     anchor = anchors(steps.of_event, work)
@@ -227,4 +230,4 @@ def _in_table_order(unit: Unit, steps: Steps, work: Launched) -> tuple[Unit, Arr
             step,
         )
     )
-    return replace(unit, events=events[order], origins=origins[order]), step[order], on_side[order]
+    return order, step[order], on_side[order]

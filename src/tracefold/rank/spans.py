@@ -10,14 +10,16 @@ from tracefold.traces.model import GpuEvents
 def measure_spans(step: Array, start_ns: Array, end_ns: Array, steps: int) -> Array:
     """A STEPS table with the parts of Total. A step without events takes no time."""
     lasts = end_ns > start_ns
-    step, start_ns, end_ns = (column[lasts] for column in (step, start_ns, end_ns))
+    if not lasts.all():
+        step, start_ns, end_ns = (column[lasts] for column in (step, start_ns, end_ns))
     first, last = bounds_by(step, start_ns, end_ns, steps)
-    span = last - first
-    # Runs may overlap on the GPU. Laid end to end, one sweep serves them all.
-    shift = (np.cumsum(span) - span - first)[step]
-    order = np.argsort(start_ns + shift, kind="stable")
-    start, end, step = (start_ns + shift)[order], (end_ns + shift)[order], step[order]
-    summed, busy = (sum_by(step, ns, steps) for ns in (end - start, _uncovered_ns(start, end)))
+    span, summed = last - first, sum_by(step, end_ns - start_ns, steps)
+    # Steps may overlap on the GPU. Laid end to end, one sweep serves them all.
+    start = start_ns + (np.cumsum(span) - span - first)[step]
+    order = np.argsort(start, kind="stable")
+    start = start[order]
+    uncovered_ns = _uncovered_ns(start, start + (end_ns - start_ns)[order])
+    busy = sum_by(step[order], uncovered_ns, steps)
     table = np.zeros(steps, STEPS)
     table["kernels_us"] = summed / 1000
     table["overlap_us"] = (busy - summed) / 1000
@@ -55,5 +57,7 @@ def busy_ns(start_ns: Array, end_ns: Array, since_ns: Array, until_ns: Array) ->
 
 def _uncovered_ns(start_ns: Array, end_ns: Array) -> Array:
     """Of events in start order, the time of each that no earlier one covers."""
-    covered_until = np.maximum.accumulate(np.append(start_ns[:1], end_ns))
-    return covered_until[1:] - np.maximum(covered_until[:-1], start_ns)
+    covered_until = np.concatenate([start_ns[:1], end_ns])
+    np.maximum.accumulate(covered_until, out=covered_until)
+    since_ns = np.maximum(covered_until[:-1], start_ns)
+    return np.subtract(covered_until[1:], since_ns, out=since_ns)

@@ -3,7 +3,7 @@
 Autograd's thread works while the main one waits for it, so they take turns.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from tracefold.core.columns import (
     numbered,
     pick,
     slices_of,
+    spread,
 )
 from tracefold.layers.sources import sources_at
 from tracefold.rank.attribute import Attributed
@@ -67,8 +68,9 @@ class Lane:
         if len(exchanges):
             calls = HostCalls.concatenate([calls, exchanges[~is_beside]])
         # A call of the runtime may hold one of the driver, and a call of MPI may hold both.
-        calls = calls[outermost(calls, np.flatnonzero(np.isin(calls.thread, threads)))]
-        calls.end_ns[:] = np.maximum(calls.end_ns, calls.start_ns + 1)
+        calls = calls.reordered(outermost(calls, np.flatnonzero(np.isin(calls.thread, threads))))
+        if (calls.end_ns <= calls.start_ns).any():
+            calls = replace(calls, end_ns=np.maximum(calls.end_ns, calls.start_ns + 1))
         shown = ranges[
             (rank.naming.gives_a_path | rank.steps.is_step_range) & np.isin(ranges.thread, threads)
         ]
@@ -85,15 +87,16 @@ class Lane:
         for does, cause in CAUSE_OF_CALL.items():
             self.cause[calls.does == does] = cause
         self.reach_ns = np.maximum.accumulate(calls.end_ns)
-        reaches = np.where(calls.end_ns == self.reach_ns, np.arange(len(calls)), 0)
-        self.reaching = np.maximum.accumulate(reaches)
+        index = np.arange(len(calls), dtype=np.int32)
+        self.reaching = np.maximum.accumulate(index * (calls.end_ns == self.reach_ns))
+        # Per latest call, and last for the time before any: is the time until the next one long?
+        self.is_long = np.zeros(len(calls) + 1, bool)
+        self.is_long[:-2] = calls.start_ns[1:] - self.reach_ns[:-1] > LONG_GAP_NS
+        self.is_long[-1] = (calls.start_ns[:1] > LONG_GAP_NS).any()
         self.call_of_event = self._calls_at(origins.launch_thread, origins.launch_ns)
         edges_ns = np.concatenate([calls.start_ns, calls.end_ns, self.range_edges_ns])
-        order = np.argsort(edges_ns, kind="stable")
-        edges_ns = edges_ns[order]
-        is_last = np.diff(edges_ns, append=edges_ns[-1:] + 1) != 0
-        self.edges_ns = edges_ns[is_last]
-        self.latest_call = np.cumsum(order < len(calls), dtype=np.int32)[is_last] - 1  # per edge
+        edges_ns.sort(kind="stable")  # which merges the three
+        self.edges_ns = edges_ns[np.append(edges_ns[1:] != edges_ns[:-1], True)[: len(edges_ns)]]
 
     def _calls_at(self, thread: Array, time_ns: Array) -> Array:
         found = np.full(len(thread), NONE)
@@ -109,32 +112,27 @@ class Lane:
         counts = np.where(
             until_ns > since_ns, np.searchsorted(self.edges_ns, until_ns) - first + 1, 0
         )
-        interval = np.repeat(np.arange(len(counts), dtype=np.int32), counts)
+        interval, edge = spread(first, counts)
         opening = np.cumsum(counts) - counts
-        edge = np.arange(len(interval)) + (first - opening)[interval]
-        end_ns = pick(self.edges_ns, edge)
-        edge -= 1
-        start_ns, latest = pick(self.edges_ns, edge), pick(self.latest_call, edge).astype(np.int64)
-        del edge
+        start_ns, end_ns = pick(self.edges_ns, edge - 1), pick(self.edges_ns, edge)
         some = counts > 0
         start_ns[opening[some]] = since_ns[some]
         end_ns[(opening + counts - 1)[some]] = until_ns[some]
 
         calls = self.calls
+        latest = np.searchsorted(calls.start_ns, start_ns, side="right") - 1
         call = np.where(pick(calls.end_ns, latest) > start_ns, latest, pick(self.reaching, latest))
         is_outside = pick(self.reach_ns, latest, -(2**62)) <= start_ns
         call[is_outside] = NONE
-        # Per latest call. The last entry is for the time before any.
-        following = np.minimum(np.append(np.arange(len(calls)) + 1, 0), len(calls) - 1)
-        is_long = pick(calls.start_ns, following) - np.append(self.reach_ns, 0) > LONG_GAP_NS
+        following = np.minimum(latest + 1, len(calls) - 1)
         return Pieces(
             interval,
             start_ns,
             end_ns,
             call.astype(np.int32),
             pick(self.cause, call, Cause.HOST),
-            pick(calls.thread, np.where(is_outside, following[latest], call)),
-            is_outside & is_long[latest],
+            pick(calls.thread, np.where(is_outside, following, call)),
+            is_outside & self.is_long[latest],
         )
 
     def paths(self, pieces: Pieces) -> tuple[list[tuple[str, ...]], Array]:
@@ -142,7 +140,7 @@ class Lane:
         steps = self.rank.steps
         thread = numbered(pieces.thread)[1]
         segment = np.searchsorted(self.range_edges_ns, pieces.start_ns, side="right")
-        first, of = distinct_rows(segment, thread)
+        first, of = distinct_rows(segment - segment.min(initial=len(self.range_edges_ns)), thread)
         time_ns = pieces.start_ns[first]
         step = (np.searchsorted(steps.start_ns, time_ns, side="right") - 1).clip(0)
         paths = self.rank.naming.paths_at(pieces.thread[first], time_ns, steps.owner[step])

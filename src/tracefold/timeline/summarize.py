@@ -17,7 +17,7 @@ from tracefold.rank.step_time import Windows, step_keys
 from tracefold.rank.summary import WorkloadInfo
 from tracefold.timeline.critical_path import CriticalPaths, Replayed, join_blocks
 from tracefold.timeline.graph import Block, Shared, build_block
-from tracefold.timeline.idle import find_gaps, idle_rows, move_to_exposed
+from tracefold.timeline.idle import exchanging_ns, explain, find_gaps, idle_rows, move_to_exposed
 from tracefold.timeline.lane import Lane, Pieces
 from tracefold.timeline.model import (
     COMM_KERNELS,
@@ -56,36 +56,17 @@ def fold_host(
     In `steps`, the host's communication moves from idle time to exposed.
     """
     lane, drawn, first_ns = Lane(rank), drawing.windows, drawing.table["start_ns"]
-    shared, sites = _shared(lane, kernels), Sites(lane, kernels, launched)
-    workloads, timed = _workloads(rank, kept, windows, infos), windows[windows.is_timed]
-    gaps = find_gaps(lane, timed.since_ns, timed.until_ns, kept.workload_of_step[windows.is_timed])
-    late, stalls = gaps.where(gaps.launched_ns > gaps.since_ns), gaps[gaps.is_stall]
+    sites, workloads = Sites(lane, kernels, launched), _workloads(rank, kept, windows, infos)
     blocks = [block for p in workloads if p.sample for block in p.sample.blocks]
-    edges_ns = np.append(
-        rank.steps.start_ns, max(lane.reach_ns.max(initial=0), shared.launches_ns[-1]) + 1
-    )
+    last_ns = max(lane.reach_ns.max(initial=0), _launch_ns(rank).max()) + 1
+    edges_ns = np.append(rank.steps.start_ns, last_ns)
     first, last = np.array(blocks, np.int64).reshape(-1, 2).T
-    pieces = lane.cut(
-        np.concatenate([late.since_ns, stalls.launched_ns, drawn.since_ns, edges_ns[first]]),
-        np.concatenate(
-            [
-                late.launched_ns,
-                stalls.until_ns,
-                drawn.until_ns,
-                np.maximum(edges_ns[last + 1], edges_ns[first] + 1),
-            ]
-        ),
-    )
-    site = sites.of_pieces(pieces)
-    if len(lane.exchanges):
-        move_to_exposed(steps, lane, windows, late, pieces)
-    bounds = np.searchsorted(
-        pieces.interval, len(late) + len(stalls) + np.arange(len(drawn) + len(blocks) + 1)
-    )
-    parts = list(map(slice, bounds, bounds[1:]))
-    of_drawn, of_blocks = parts[: len(drawn)], iter(parts[len(drawn) :])
-    idle = idle_rows(gaps, pieces[: bounds[0]], site[: bounds[0]], sites, len(workloads))
+    since_ns = np.append(drawn.since_ns, edges_ns[first])
+    until_ns = np.append(drawn.until_ns, np.maximum(edges_ns[last + 1], edges_ns[first] + 1))
+    idle, hosts = _explain_gaps(sites, kept, windows, steps, since_ns, until_ns)
+    of_drawn, of_blocks = hosts[: len(drawn)], iter(hosts[len(drawn) :])
 
+    shared = _shared(lane, kernels)
     sides, critical_ns = [], np.zeros(len(rank.unit.events))
     keys = step_keys(rank.steps)
     graphs: list[tuple[Replayed, CriticalPaths, int] | None] = []
@@ -94,8 +75,7 @@ def fold_host(
         graph = None
         if sample := workload.sample:
             own = [next(of_blocks) for _ in sample.blocks]
-            hosts = [(pieces[at], site[at]) for at in own]
-            graph = _graph(shared, sites, counts[sample.leads_in], sample, hosts)
+            graph = _graph(shared, sites, counts[sample.leads_in], sample, own)
             for step, weight in zip(sample.measured.tolist(), sample.weight, strict=True):
                 if step in graph[0].bounds:
                     events, time_ns = graph[1].work_ns(step)
@@ -106,7 +86,7 @@ def fold_host(
         workloads, idle, graphs, slices_of(drawing.table["workload"]), strict=True
     ):
         rows["idle_us"] /= np.count_nonzero(windows.is_timed[workload.steps])
-        lanes = [_spans(pieces[at], site[at]) for at in of_drawn[shown]]
+        lanes = [_spans(*host) for host in of_drawn[shown]]
         paths = [graph[1].spans(step) for step in drawing.step[shown].tolist()] if graph else []
         for spans, step in zip(lanes + paths, [*range(shown.start, shown.stop)] * 2, strict=False):
             spans["start_ns"] -= first_ns[step]
@@ -137,10 +117,40 @@ def fold_host(
     return sides, critical_ns, np.array([side.graph is not None for side in sides])
 
 
+def _explain_gaps(
+    sites: Sites, kept: Kept, windows: Windows, steps: Array, since_ns: Array, until_ns: Array
+) -> tuple[list[Array], list[tuple[Pieces, Array]]]:
+    """Each workload's IDLE rows. Also the pieces of the given intervals, with their sites.
+
+    Those are named with the first batch of gaps, which spares a small rank a second pass.
+    """
+    lane, explained, hosts = sites.lane, [], []
+    exposed_ns = np.zeros(len(steps))
+    for gaps in find_gaps(lane, windows, kept.workload_of_step):
+        own = gaps.intervals()
+        pieces = lane.cut(np.append(own[0], since_ns), np.append(own[1], until_ns))
+        site = sites.of_pieces(pieces)
+        bounds = np.searchsorted(pieces.interval, len(own[0]) + np.arange(len(since_ns) + 1))
+        hosts += [(pieces[at], site[at]) for at in map(np.arange, bounds, bounds[1:])]
+        since_ns = until_ns = since_ns[:0]
+        explained.append(explain(gaps, pieces[: bounds[0]], site[: bounds[0]], sites))
+        if len(lane.exchanges):
+            exposed_ns += exchanging_ns(gaps, pieces, len(steps))
+    if len(lane.exchanges):
+        move_to_exposed(steps, lane, windows, exposed_ns / 1000)
+    return idle_rows(explained, len(kept.workloads)), hosts
+
+
+def _launch_ns(rank: Attributed) -> Array:
+    """Or an event's start, where its launch is not in the trace."""
+    origins = rank.unit.origins
+    return np.where(origins.launch_thread == NONE, rank.unit.events.start_ns, origins.launch_ns)
+
+
 def _shared(lane: Lane, kernels: Sequence[KernelName]) -> Shared:
     trace, unit = lane.rank.trace, lane.rank.unit
     events, origins, waits, copies = unit.events, unit.origins, trace.waits, trace.copies
-    launch_ns = np.where(origins.launch_thread == NONE, events.start_ns, origins.launch_ns)
+    launch_ns = _launch_ns(lane.rank)
     by_launch = np.argsort(launch_ns, kind="stable")
     waits, copies = waits[waits.process == unit.process], copies[copies.process == unit.process]
     return Shared(

@@ -35,18 +35,18 @@ def find_origins(
 ) -> tuple[Origins, HostCalls]:
     """Also the launches of which the trace holds no GPU work."""
     # Some nsys versions list one call twice, under two names. The outer one starts first.
-    calls = calls[np.argsort(calls.start_ns, kind="stable")]
+    calls = calls.reordered(np.argsort(calls.start_ns, kind="stable"))
     launch = np.where(events.correlation == 0, NONE, lookup(calls.correlation, events.correlation))
     _pair_repeated_ids(events, calls, launch)
     _pair_graph_executions(events, calls, launch)
     _pair_kernels_without_id(events, calls, launch)
-    original = pick(_originals(nodes), lookup(nodes.node, events.node))
-    original[events.node == 0] = NONE
+    original, replayed = np.full(len(events), NONE), events.node != 0
+    original[replayed] = pick(_originals(nodes), lookup(nodes.node, events.node[replayed]))
     origins = Origins(
         launch_ns=pick(calls.start_ns, launch, 0),
         launch_thread=pick(calls.thread, launch),
         launch_id=pick(calls.correlation, launch, 0),
-        in_graph=(events.node != 0) | (pick(calls.does, launch, 0) == Does.LAUNCH_GRAPH),
+        in_graph=replayed | (pick(calls.does, launch, 0) == Does.LAUNCH_GRAPH),
         recorded_ns=pick(nodes.created_ns, original, 0),
         recorded_thread=pick(nodes.thread, original),
     )

@@ -61,11 +61,14 @@ def _read_integers(path: Path, query: str) -> list[Array]:
         ):
             statement.set_options(**{"adbc.sqlite.query.batch_rows": "32768"})
             statement.set_sql_query(query)
-            table = pa.RecordBatchReader.from_stream(statement.execute_query()[0]).read_all()
+            reader = pa.RecordBatchReader.from_stream(statement.execute_query()[0])
+            # A batch at a time, or each value would be held twice.
+            columns = [bytearray() for _ in reader.schema]
+            for batch in reader:
+                for column, own in zip(columns, batch.columns, strict=True):
+                    if own.type != pa.int64() or own.null_count:
+                        raise sqlite3.DatabaseError("a time or an id is no number")
+                    column += np.from_dlpack(own).data  # Arrow's own `to_numpy` imports pandas.
     except (adbc_driver_manager.Error, pa.ArrowException, OSError) as error:
         raise sqlite3.DatabaseError(str(error)) from error
-    if any(column.type != pa.int64() or column.null_count for column in table.columns):
-        raise sqlite3.DatabaseError("a time or an id is no number")
-    # DLPack, because Arrow's own `to_numpy` imports pandas.
-    empty = np.empty(0, np.int64)
-    return [np.concatenate([empty, *map(np.from_dlpack, c.chunks)]) for c in table.columns]
+    return [np.frombuffer(column, np.int64) for column in columns]

@@ -175,8 +175,9 @@ def _events_query(database: sqlite3.Connection, table: str) -> str:
 
 def _events(path: Path, queries: list[str]) -> tuple[GpuEvents, Array, list[LaunchShape | None]]:
     """Also the ids of their names, and their shapes."""
-    tables = [read_integers(path, query) for query in queries] or [[np.empty(0, np.int64)] * 11]
-    columns = [np.concatenate([table.pop(0) for table in tables]) for _ in range(11)]
+    columns = [np.empty(0, np.int64)] * 11
+    if queries:
+        columns = read_integers(path, " UNION ALL ".join(queries))
     (name_ids, name), (grids, grid), (blocks, block) = map(numbered, columns[7:10])
     first, shape = distinct_rows(grid, block)
     columns[7:] = name, shape, columns[10].astype(np.int8)
