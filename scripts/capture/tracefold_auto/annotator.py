@@ -22,6 +22,7 @@ from tracefold_auto.garbage import collection_ranges
 from tracefold_auto.intent import MAY_TRAIN_LATER, has_training_code, own_files
 from tracefold_auto.kinds import Kinds
 from tracefold_auto.loaders import is_exhausted, is_loader_worker
+from tracefold_auto.memory.recorder import Memory
 from tracefold_auto.names import Names
 from tracefold_auto.nvtx import NOTE, RANGE, Nvtx
 from tracefold_auto.passes import signature_of
@@ -38,9 +39,11 @@ GRAPH = " mode=graph"
 
 class Annotator:
     def __init__(self, status: Status, nvtx: Nvtx) -> None:
-        self.status, self.nvtx = status, nvtx
+        self.names = Names()
+        self.memory = Memory(status, nvtx, self.names)
+        self.status, self.nvtx = status, self.memory.nvtx
         self.is_on = True
-        self.here, self.names, self.kinds = ThreadState(nvtx), Names(), Kinds()
+        self.here, self.kinds = ThreadState(self.nvtx), Kinds()
         self.graphs: weakref.WeakKeyDictionary[Any, list[Callable[[], None]]]
         self.graphs = weakref.WeakKeyDictionary()
         self.has_gpu = any(Path("/dev").glob("nvidia[0-9]*"))
@@ -51,6 +54,7 @@ class Annotator:
 
     def forked(self) -> None:
         self.counting.forked()
+        self.memory.start_afresh()
         self._ignore_collections()
         self.status.start_afresh()
         self.start_afresh()
@@ -62,7 +66,7 @@ class Annotator:
         if self.status.order["steps"]:
             self.window = Window(self.status, self.nvtx, self._steps_taken, self._end_idle_step)
         had_optimizer = hasattr(self, "steps") and self.steps.has_optimizer
-        self.steps: Steps = Steps(self.nvtx, self.window, self.counting)
+        self.steps: Steps = Steps(self.nvtx, self.window, self.counting, self.memory)
         self.steps.has_optimizer = had_optimizer
         self.busy: list[int] = []  # The thread of each outermost call. Lists are atomic.
         self.stepping_thread = threading.get_ident()
@@ -114,6 +118,7 @@ class Annotator:
         step = self.steps.current
         if step and step.backward_passes > 1 and not self.steps.count and not step.optimizers:
             self.note("No optimizer's step() was seen, so all backward passes count as one step.")
+        self.memory.process_ends()
         self.stop()
         if self.status.order.get("watch_imports"):
             self.status.tell(imported=[str(path.absolute()) for path in own_files()])
@@ -180,6 +185,7 @@ class Annotator:
             is_layer = not module._modules
             facts = named.model, named.model_name, is_layer, tracks, module.training, kind
             self._announce(Call(id(module), *facts), lambda: signature_of((args, kwargs)))
+            self.memory.model_called(args, kwargs)
         here.place = OUTSIDE
         return partial(self._leave_modules, self._be_busy() if named.has_weights else None)
 
@@ -288,6 +294,7 @@ class Annotator:
 
     def optimizer(self, optimizer: object, *_: Any, **__: Any) -> After:
         here = self.here
+        self.memory.owners.optimizers[id(optimizer)] = optimizer
         if here.in_optimizer:
             return None
         self.optimizer_made()
@@ -345,13 +352,14 @@ class Annotator:
         if self.here.place is None and not self.here.compiled:
             self._tell_steps(self.steps.loop_ended)
         self.here.recording = self.graphs[graph] = []
+        self.memory.graph_begins()
         is_traced = not self.window or self.window.is_open
         return self.locked(self.counting.graph_begins) if is_traced else None
 
     def graph_recorded(self, *_: Any, **__: Any) -> After:
         self.here.recording = None
         self.locked(self.counting.graph_ends)()
-        return None
+        return self.memory.graph_ends
 
     def graph_replay(self, graph: object) -> After:
         """A replay counts as the calls that were recorded."""

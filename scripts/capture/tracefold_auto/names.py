@@ -43,11 +43,14 @@ class Names:
         named = self.of.get(id(module))
         if named is None and self.searches < MAX_SEARCHES and _has_weights(module):
             self.searches += 1
-            self._name_all(_live_modules())
+            self.search()
         named = self.of.get(id(module)) or self.add(module)
         if named.has_weights is None:
             named.has_weights = _has_weights(module)
         return named
+
+    def search(self) -> None:
+        self._name_all(_live_modules())
 
     def add(self, module: torch.nn.Module) -> Named:
         self._name(module, set(self.of))

@@ -129,11 +129,11 @@ def signature_of(given: Any, depth: int = 5) -> Any:
     if isinstance(given, (list, tuple)):
         return tuple(signature_of(each, depth - 1) for each in given)
     # Batches come as dictionaries, and as objects that hold tensors.
-    fields = given if isinstance(given, dict) else _attributes(given)
+    fields = given if isinstance(given, dict) else attributes(given)
     return type(given), tuple(signature_of(each, depth - 1) for each in fields.values())
 
 
-def _attributes(given: Any) -> dict[str, Any]:
+def attributes(given: Any) -> dict[str, Any]:
     try:
         return dict(object.__getattribute__(given, "__dict__"))  # which wakes no proxy
     except (AttributeError, TypeError):

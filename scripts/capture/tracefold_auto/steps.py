@@ -14,11 +14,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
     from tracefold_auto.counting import Counting
+    from tracefold_auto.memory.recorder import Memory
     from tracefold_auto.nvtx import Nvtx
     from tracefold_auto.window import Window
 
 TRAIN, PREFILL, DECODE, FORWARD = "train", "prefill", "decode", "forward"
 STEP = "tracefold step "
+# Their memory is watched. One more passes before any is timed, so that the ranks are in step again.
+FIRST_STEPS = 2
 
 
 class Call(NamedTuple):
@@ -59,8 +62,10 @@ class Step:
 
 
 class Steps:
-    def __init__(self, nvtx: Nvtx, window: Window | None, counting: Counting) -> None:
-        self.nvtx, self.window, self.counting = nvtx, window, counting
+    def __init__(
+        self, nvtx: Nvtx, window: Window | None, counting: Counting, memory: Memory
+    ) -> None:
+        self.nvtx, self.window, self.counting, self.memory = nvtx, window, counting, memory
         self.current: Step | None = None
         self.count = 0
         self.is_stopped = self.has_optimizer = self.has_backward = False
@@ -139,6 +144,7 @@ class Steps:
             if self.window and not is_last:
                 self.window.stopwatch.lap(None if step.is_empty else step.label)
             self.count += not step.is_empty
+            self.memory.step_ends(not (step.is_empty or is_last))
             if not self.window or self.window.is_open:
                 self.counting.step_ends(step.label, step.is_empty)
             if self.window and step.is_counted and not step.is_empty:
@@ -155,12 +161,17 @@ class Steps:
         is_counted = trains or not (self.has_optimizer or self.awaits_training)
         if window and is_counted:
             window.step_begins(trains)
+        is_extra = False
         if not window:
             self.counting.step_begins(label, False, True, trains)
         elif window.is_open:
             # Training has an extra step, and so loses none of those asked for.
             is_extra = is_counted and window.has_all_timed
             self.counting.step_begins(label, is_extra, not trains, trains)
+        is_early = (window.status.steps if window else self.count) < FIRST_STEPS
+        is_skipped = window is not None and not (window.is_open or window.is_taken)
+        is_untimed = is_extra or self.counting.label is not None
+        self.memory.step_begins(label, is_early, is_skipped, is_untimed)
         is_shown = not (window and window.is_taken)
         handle = self.nvtx.start(f"{STEP}{label} {self.count}") if is_shown else None
         self.current = Step(label, handle, is_counted)
