@@ -25,13 +25,13 @@ from tracefold.job.matching import (
     AT_EDGE,
     MATCHED,
     WHY_UNMATCHED,
-    Channel,
     Lags,
     Matcher,
     Matches,
     RankCalls,
     Window,
 )
+from tracefold.job.transfers import Channel
 from tracefold.rank.summary import Summary
 from tracefold.traces.model import Call
 

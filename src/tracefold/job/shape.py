@@ -9,7 +9,7 @@ import numpy as np
 
 from tracefold.core.columns import Array
 from tracefold.job.collectives import exchanges_of
-from tracefold.job.matching import NEIGHBOURS, Channel
+from tracefold.job.transfers import NEIGHBOURS, Channel
 from tracefold.rank.summary import Summary
 from tracefold.traces.model import Call
 

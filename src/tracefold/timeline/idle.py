@@ -52,7 +52,7 @@ class Gaps(Columns):
 
 
 @dataclass(frozen=True)
-class Idle(Columns):
+class IdleTimes(Columns):
     """Summed over a workload's steps."""
 
     workload: Array
@@ -60,7 +60,7 @@ class Idle(Columns):
     cause: Array
     idle_ns: Array
 
-    def summed(self) -> "Idle":
+    def summed(self) -> "IdleTimes":
         first, case = distinct_rows(self.workload, self.site, self.cause)
         return replace(self[first], idle_ns=np.bincount(case, self.idle_ns))
 
@@ -112,7 +112,7 @@ def move_to_exposed(steps: Array, lane: Lane, windows: Windows, exposed_us: Arra
     steps["hidden_us"] += all_us - exposed_us
 
 
-def explain(gaps: Gaps, pieces: Pieces, site: Array, sites: Sites) -> Idle:
+def explain(gaps: Gaps, pieces: Pieces, site: Array, sites: Sites) -> IdleTimes:
     """`pieces` are those of the gaps' intervals.
 
     Any other rest of a gap is short, and has the path of the kernel that ends it.
@@ -128,12 +128,12 @@ def explain(gaps: Gaps, pieces: Pieces, site: Array, sites: Sites) -> Idle:
     cause = np.append(cause, short.cause[first])
     rest_ns = np.bincount(case, short.until_ns - short.launched_ns)
     idle_ns = np.append(pieces.end_ns - pieces.start_ns, rest_ns)
-    return Idle(workload, site, cause, idle_ns).summed()
+    return IdleTimes(workload, site, cause, idle_ns).summed()
 
 
-def idle_rows(batches: Sequence[Idle], workloads: int) -> list[Array]:
+def idle_rows(batches: Sequence[IdleTimes], workloads: int) -> list[Array]:
     """Per workload, the largest first."""
-    idle = Idle.concatenate(batches).summed() if batches[1:] else batches[0]
+    idle = IdleTimes.concatenate(batches).summed() if batches[1:] else batches[0]
     rows = np.zeros(len(idle), IDLE)
     rows["cause"], rows["site"], rows["idle_us"] = idle.cause, idle.site, idle.idle_ns / 1000
     each = np.split(rows, np.searchsorted(idle.workload, np.arange(1, workloads)))

@@ -3,6 +3,8 @@
 One gap that ends just after the GPU runs dry may be chance. A wait does so step after step.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from tracefold.core.columns import NONE, Array, distinct_rows, pick
@@ -38,10 +40,14 @@ def silent_waits(
     waits = calls[gap[is_wait]]
     # The wait is no longer than the range in which the GPU runs dry.
     edge = np.searchsorted(range_edges_ns, (until_ns - waking_ns)[is_wait])
-    waits.start_ns[:] = np.maximum(since_ns[is_wait], pick(range_edges_ns, edge - 1, -STILL_OPEN))
-    waits.end_ns[:] = np.minimum(until_ns[is_wait], pick(range_edges_ns, edge, STILL_OPEN))
-    waits.name[:], waits.does[:], waits.correlation[:] = name, Does.WAIT, 0
-    return waits
+    return replace(
+        waits,
+        start_ns=np.maximum(since_ns[is_wait], pick(range_edges_ns, edge - 1, -STILL_OPEN)),
+        end_ns=np.minimum(until_ns[is_wait], pick(range_edges_ns, edge, STILL_OPEN)),
+        correlation=np.zeros_like(waits.correlation),
+        name=np.full_like(waits.name, name),
+        does=np.full_like(waits.does, Does.WAIT),
+    )
 
 
 def _kernel(events: GpuEvents, calls: HostCalls, gap: Array) -> Array:

@@ -8,9 +8,10 @@ import numpy as np
 from tracefold.core.columns import NONE, Array
 from tracefold.core.dag import finish_times
 from tracefold.job.clocks import Ends, align_clocks
-from tracefold.job.matching import Lags, Matcher, RankCalls, Route
+from tracefold.job.matching import Lags, Matcher, RankCalls
 from tracefold.job.replay.ranks import RankGraph
 from tracefold.job.replay.schedule import schedule
+from tracefold.job.transfers import Route
 from tracefold.timeline.graph import new_edges
 from tracefold.timeline.model import EDGES, Cause, Site
 

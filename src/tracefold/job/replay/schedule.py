@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from tracefold.core.columns import Array, slices_of
-from tracefold.job.matching import Members
 from tracefold.job.replay.ranks import RankGraph
+from tracefold.job.transfers import Members
 
 
 def schedule(
