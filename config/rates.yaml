@@ -43,8 +43,11 @@ traffic:
 
 factor:
   kernel_us: {value: 3, source: "the smallest GEMMs of a BERT take 3 to 6 µs"}
-  profiled_host: {value: [1, 1.5, 2], source: "a small BERT takes 18 ms under nsys, and 12 without"}
-  compiled_host: {value: [1, 0.72, 0.5], source: "GPT-2's host takes 21.4 ms compiled, and 29.6 not"}
+  profiled_host: {value: [1.2, 1.5, 1.9], source: "nsys slows a BERT's host by 1.5, and an MLP's by 1.4"}
+  # Of the time for the launches that compiling saves, what the host gains. Guards take some back.
+  compiled_launches: {value: [0.3, 1, 1], source: "an MLP's host gains it all, and a MobileNet's nothing"}
+  # Of its FLOPs, for attention with a square mask per sequence. Mostly that hides only the future.
+  square_mask: {value: [1, 0.6, 0.5], source: "Hugging Face's decoders make one, also without padding"}
   # A kernel that is n times slower than these rates give is replaced by one that is n to this
   # power slower. A convolution's shape holds it back in any dtype, a GEMM's only in part.
   shortfall_product: {value: [1, 0.5, 0], source: estimate}

@@ -72,6 +72,11 @@ class Operation:
         return any(map(names_backward, self.site.path))
 
     @property
+    def is_gradient(self) -> bool:
+        """In the backward pass, and no forward GEMM that checkpointing runs again there."""
+        return self.is_backward and not self.operator.recomputed
+
+    @property
     def is_matmul(self) -> bool:
         """The program's own GEMM, and not one inside such an operator as cuDNN's LSTM."""
         name = self.operator.name
@@ -100,6 +105,10 @@ class Operation:
     def alignment(self) -> int:
         """In bytes."""
         return self.divisor * math.ceil(ELEMENT_BYTES.get(self.dtype or "", 2))
+
+    @property
+    def first_operand(self) -> int:
+        return _first_operand(self.operator)
 
     def but(self, **changed: Any) -> "Operation":
         return replace(self, **changed)
@@ -140,10 +149,15 @@ def is_softmax(each: Operation) -> bool:
     return "softmax" in each.site.label.lower() and not _LOG_SOFTMAX.search(each.site.name)
 
 
+def _first_operand(operator: Operator) -> int:
+    """Of a GEMM's arguments. A bias comes before them."""
+    return int("add" in operator.name)
+
+
 def row_lengths(operator: Operator) -> list[int]:
     """Of a GEMM's operands and result: the elements from one row in memory to the next."""
     sizes, strides = _parsed(operator.sizes), _parsed(operator.strides)
-    first = int("add" in operator.name)  # after the bias
+    first = _first_operand(operator)
     operands = [size for size in sizes[first : first + 2] if len(size) > 1]
     if len(operands) < 2 or not _MATMUL.match(operator.name):
         return []
@@ -276,7 +290,12 @@ class Operations:
         gaps = scenario.lag_ns[self._edges] < LATENCY_NS
         scenario.lag_ns[self._edges[gaps]] *= launches[self._kernel[gaps]]
         at, kernel = self._dispatching
-        scenario.work_ns[at] *= launches[kernel]
+        if len(at):
+            # A further launch, such as a cast, costs what most do, and not a layer's Python again.
+            own_ns = np.bincount(kernel, scenario.work_ns[at])[kernel]
+            cheaper = np.minimum(ratio(np.median(own_ns), own_ns), 1)
+            more = launches[kernel] - 1
+            scenario.work_ns[at] *= 1 + more * np.where(more > 0, cheaper, 1)
         return scenario.hasten_waits(self.job.edges["work_ns"])
 
     def _factors(self, new: Array, old: Array) -> Array:

@@ -13,6 +13,7 @@ from tracefold.fixes.kinds.communication import is_unmatched, may_hold_waits
 from tracefold.fixes.kinds.stragglers import Stragglers
 from tracefold.fixes.opportunity import AcrossRanks, Opportunity
 from tracefold.fixes.pricing import PlannedFix, Pricing
+from tracefold.fixes.rates import usual
 from tracefold.fixes.search import Saving, Search
 from tracefold.fixes.whatif import WhatIf
 from tracefold.job.breakdown import is_under_profiler, step_us
@@ -114,7 +115,7 @@ def _replayed(
         return replace(replay, declined=f"{why}the replay misses the step by {error:+.0%}")
     if replay.workload.untraced.steps_us:
         share = replay.step_us / replay.workload.times["step_us"].max()
-        job = with_faster_host(job, baseline_ns, share)
+        job = with_faster_host(job, baseline_ns, share, 1 / usual("factor", "profiled_host"))
         times_ns = job.times_ns(job.lengths_ns())
         baseline_ns, scale = job.step_at(times_ns), replay.step_us / job.observed_ns
     if job.routes:

@@ -6,10 +6,9 @@ from functools import cached_property
 
 from tracefold.efficiency.roofline.roofs import find_peaks
 from tracefold.fixes.kinds import REWRITES
-from tracefold.fixes.kinds.compile import Compile
 from tracefold.fixes.operations import Operation, total_ns
 from tracefold.fixes.opportunity import Opportunity
-from tracefold.fixes.rates import Outlook, Rates
+from tracefold.fixes.rates import Outlook, Rates, usual
 from tracefold.fixes.rewrite import Rewrite
 from tracefold.fixes.search import MOST_PLACES, Search
 from tracefold.job.breakdown import HOST_BOUND_SHARE, median_rank
@@ -50,14 +49,14 @@ class Pricing:
 
     def _replacing(self, kinds: Collection[str], outlook: Outlook) -> Scenario:
         search, new = self.search, self._rewritten(kinds, outlook)
-        scenario, times = search.operations.scenario(new), search.workload.times
+        scenario, times = search.operations.scenario(new), search.workload.program_times
         if times["idle_us"].max() < HOST_BOUND_SHARE * times["step_us"].max():
-            # The kernels hid how much the profiler slows the host. As they shrink, so may that.
-            rates = self._rates[outlook]
-            least = 1 / rates.of("factor", "profiled_host")
-            least *= rates.of("factor", "compiled_host") if Compile.kind in kinds else 1
-            share = total_ns(new) / max(total_ns(self.traced), 1)
-            scenario.scale(dispatches(search.job), min(max(share, least), 1))
+            # The kernels hid how much the profiler slows the host. As they shrink, that shows.
+            factor = 1 / self._rates[outlook].of("factor", "profiled_host")
+            if search.workload.untraced.steps_us:  # The job has the usual factor already.
+                factor *= usual("factor", "profiled_host")
+            share = min(total_ns(new) / max(total_ns(self.traced), 1), 1)
+            scenario.scale(dispatches(search.job), min(max(factor, share), 2 - share))
         return scenario
 
     def scenario(self, fixes: Sequence[Opportunity]) -> Scenario:
@@ -82,7 +81,7 @@ class Pricing:
             if gain_ns > self.search.least_ns:
                 ends = Outlook.CAUTIOUS, Outlook.HOPEFUL
                 gains_ns = [self.search.gain_ns(self._replacing(kinds, each)) for each in ends]
-                range_ns = min(gain_ns, *gains_ns), max(gain_ns, *gains_ns)
+                range_ns = max(min(gain_ns, *gains_ns), 0), max(gain_ns, *gains_ns)
             yield rewrite(
                 *(gain_ns, _sites(changed), ()),
                 tuple(old for old, _ in changed),

@@ -41,6 +41,10 @@ def _read() -> Any:
     return read_yaml(ROOT / "config/rates.yaml")
 
 
+def usual(group: str, name: str) -> float:
+    return _table(Outlook.TYPICAL, None)[group][name]
+
+
 @dataclass(frozen=True)
 class Rates:
     peaks: Peaks

@@ -13,6 +13,7 @@ from tracefold.trials.records import Measurement
 WARMUP_STEPS, WARMUP_SHARE, FEWEST_TIMED = 4, 0.25, 3
 # A loss that nears 0 is held against this share of the mean one, and not against itself.
 LEAST_LOSS = 0.1
+PARTS = 4
 
 
 def is_settled(measured: Measurement, steps: int) -> bool:
@@ -50,7 +51,11 @@ Losses = Sequence[Sequence[float | None]]
 
 
 def drift(losses: Losses, reference: Losses) -> float | None:
-    """The mean relative difference, pass by pass. It is infinite where only `losses` is."""
+    """The mean relative difference. It is infinite where only `losses` is.
+
+    Losses are compared by their level in each quarter of the run: unstable training, as of a GAN,
+    soon has its swings in other steps. Outputs are compared value by value.
+    """
     pairs = [
         (np.array(own, float), np.array(others, float))
         for own, others in zip(losses, reference, strict=False)
@@ -62,4 +67,8 @@ def drift(losses: Losses, reference: Losses) -> float | None:
     if any((np.isnan(own) & ~np.isnan(others)).any() for own, others in pairs):
         return math.inf
     gaps = np.array([np.nansum(abs(own - others)) for own, others in pairs])
+    if all(len(own) == 1 for own, _ in pairs):
+        starts = np.unique(np.arange(PARTS) * len(pairs) // PARTS)
+        signed = np.nan_to_num([own[0] - others[0] for own, others in pairs])
+        gaps, sizes = abs(np.add.reduceat(signed, starts)), np.add.reduceat(sizes, starts)
     return float(np.mean(gaps / np.maximum(sizes, LEAST_LOSS * sizes.mean())))

@@ -21,6 +21,7 @@ BATCHED = ("bmm", "baddbmm", "baddbmm_")
 LOOKUPS = ("sampling_sort", "moe_routing", "embedding_index")
 # The fused kernel's GEMMs, and the tensors that it moves. Backward computes the scores again.
 FORWARD, BACKWARD = (2, 4), (5, 8)
+LAUNCHES = 3  # A call costs the host as much as so many.
 WIDEST_HEAD = 256  # for FlashAttention and cuDNN
 SDPA = "scaled_dot_product_attention"
 
@@ -189,7 +190,7 @@ def _is_attention(sides: list[Operation], inner: list[Operation]) -> bool:
 
 def _lengths(gemm: Operation) -> list[int]:
     """Of a batched one: its batch, its result's rows and columns, and the axis that is summed."""
-    first = int("add" in gemm.name)
+    first = gemm.first_operand
     if gemm.name not in BATCHED or not len(gemm.shape(first)) == len(gemm.shape(first + 1)) == 3:
         return []
     (batch, rows, summed), (*_, columns) = gemm.sizes[first : first + 2]
@@ -206,10 +207,17 @@ def _scores(making: Operation, using: Operation) -> Scores | None:
     return scores if scores.are_in(using) else None
 
 
-def _masks_future(each: Operation) -> bool:
-    """One square mask for all sequences. A mask of padding has a row for each."""
-    masks = (at for at, size in enumerate(each.sizes) if len(size) > 1 and each.count(at))
-    return any(each.count(at) == each.sizes[at][-1] ** 2 < each.elements for at in masks)
+def _unmasked(each: Operation, rates: Rates) -> float:
+    """The share of the scores that its mask leaves. One square for all sequences is causal."""
+    squares = [
+        each.count(at) // size[-1] ** 2
+        for at, size in enumerate(each.sizes)
+        if len(size) > 1 and size[-1] == size[-2] and 0 < each.count(at) < each.elements
+    ]
+    if 1 in squares:
+        return 0.5
+    is_per_sequence = any(len(size) == 4 and size[1] == 1 for size in each.sizes)
+    return rates.of("factor", "square_mask") if squares and is_per_sequence else 1
 
 
 def _fuse(
@@ -234,8 +242,8 @@ def _fuse(
     # A learnt bias gets the scores' gradient, which is then still summed.
     for_bias = {
         at
-        for own in blocks.values()
-        if any(is_softmax(old[at]) and old[at].is_backward for at in own)
+        for (first, _), own in blocks.items()
+        if old[first].is_gradient and any(is_softmax(old[at]) for at in own)
         for at in own
         if old[at].name in ("sum", "add", "add_")
     }
@@ -247,25 +255,28 @@ def _fuse(
         # nn.MultiheadAttention returns their mean over the heads.
         is_returned = (each.name, each.elements) == ("mean", scores.elements)
         if at not in for_bias and (at in gemms or at in inside or copies_heads or is_returned):
-            new[at] = each.removed()
-    is_causal = not for_bias and any(_masks_future(old[at]) for at in inside)
+            new[at] = each.scaled(0).removed()
+    computed = 1 if for_bias else min(_unmasked(old[at], rates) for at in inside)
     if call:
-        is_causal = (call.flops or 0) < 1.5 * call.calls * scores.elements * sum(scores.widths)
+        computed = min(
+            (call.flops or 0) / (2 * call.calls * scores.elements * sum(scores.widths)), 1
+        )
     for (first, _), own in blocks.items():
         at = min(set(own) - for_bias or own, key=lambda at: old[at].calls)
         gemm = old[first].but(dtype=call.dtype) if call else old[first]
-        kernel = _kernel(old[at], gemm, scores, is_causal)
+        kernel = _kernel(old[at], gemm, scores, computed)
         new[at] = _timed(kernel, bool(for_bias) or max(scores.widths) > WIDEST_HEAD, rates)
 
 
-def _kernel(inner: Operation, gemm: Operation, scores: Scores, is_causal: bool) -> Operation:
-    gemms, tensors = BACKWARD if gemm.is_backward and not gemm.operator.recomputed else FORWARD
+def _kernel(inner: Operation, gemm: Operation, scores: Scores, computed: float) -> Operation:
+    gemms, tensors = BACKWARD if gemm.is_gradient else FORWARD
     calls, per_token = inner.calls, scores.heads * sum(scores.widths) / 2
     tensor_bytes = per_token * (scores.queries + scores.keys) / 2 * ELEMENT_BYTES[gemm.dtype or ""]
     return inner.but(
         kind=ATTENTION,
         dtype=gemm.dtype,
-        flops=calls * gemms * per_token * scores.queries * scores.keys * (1 if is_causal else 2),
+        launches=calls * LAUNCHES,
+        flops=calls * gemms * per_token * scores.queries * scores.keys * 2 * computed,
         bytes=calls * tensors * tensor_bytes,
         between=(NONE, NONE),
     )

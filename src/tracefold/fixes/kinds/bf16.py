@@ -136,7 +136,7 @@ def _weights(each: Operation) -> float | None:
         return 0
     if each.kind == CONVOLUTION:
         return each.count(2 if "backward" in each.name else 1)
-    first = int("add" in each.name)
+    first = each.first_operand
     left, right = each.count(first), each.count(first + 1)
     if not each.is_backward:
         return right

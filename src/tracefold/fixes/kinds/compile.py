@@ -22,13 +22,15 @@ _COMPILED = re.compile(r"triton_((poi|per|red|tem)_|_?[\dcde]*$)")
 FUSED_FAMILIES = ("elementwise", "activation", "norm", "reduction", "memory")
 # How often a fused kernel passes over a tensor of its size, forward and backward.
 PASSES = {"plain": (2, 3), "norm": (2, 5), "image norm": (3, 5), "reduction": (1, 1)}
+# And how many kernels that takes. An image's statistics are summed in stages.
+KERNELS = {"plain": (1, 1), "norm": (1, 2), "image norm": (4, 4), "reduction": (1, 1)}
 NOTABLE = 0.1  # of the gain
 FEW_CHANNELS = 64  # as Inductor has it
 RESIDUAL_PASSES = 2  # The stream is read, and written for the next block.
 
 
 class Compile(Rewrite):
-    """A step that waits for its host is promised nothing. That is for `graphs` to gain."""
+    """The host gains as much as it has fewer kernels to launch."""
 
     kind = "compile"
     lines: ClassVar = {Framework.PYTORCH: "model = torch.compile(model)"}
@@ -51,9 +53,12 @@ class Compile(Rewrite):
         for chain in chains.values():
             own = [new[at] for at in chain]
             sides = [new[at] for at in own[0].between if at != NONE]
-            if (share := _fused_ns(own, sides, rates) / max(total_ns(own), 1)) < 1:
-                for at in chain:
-                    new[at] = new[at].but(time_ns=share * new[at].time_ns)
+            time_ns, launches = _fused(own, sides, rates)
+            share = min(time_ns / max(total_ns(own), 1), 1)
+            saved = 1 - launches / max(sum(each.launches for each in own), launches, 1e-9)
+            fewer = 1 - saved * rates.of("factor", "compiled_launches")
+            for at, each in zip(chain, own, strict=True) if min(share, fewer) < 1 else ():
+                new[at] = each.but(time_ns=share * each.time_ns, launches=fewer * each.launches)
         # With nothing to fuse, the other fixes gain the same for less.
         fuses = any(a is not b and a.kind == LIGHT for a, b in zip(operations, new, strict=True))
         return new if fuses else operations
@@ -142,11 +147,13 @@ def _is_grouped(each: Operation) -> bool:
     return not has_one_group and 1 < each.shape(1)[1] < each.shape(0)[1]
 
 
-def _fused_ns(chain: list[Operation], sides: list[Operation], rates: Rates) -> float:
-    """Its operators work on tensors of one size, between the same two heavy operations."""
+def _fused(chain: list[Operation], sides: list[Operation], rates: Rates) -> tuple[float, float]:
+    """Its time and launches. It works on tensors of one size, between two heavy operations."""
     longest = max(chain, key=lambda each: each.time_ns)
     if not longest.elements or not rates.peaks.tbps:
-        return max(longest.time_ns, rates.of("unshaped", "fused_time") * total_ns(chain))
+        left = rates.of("unshaped", "fused_time")
+        launches = left * sum(each.launches for each in chain)
+        return max(longest.time_ns, left * total_ns(chain)), launches
     families = {each.site.family for each in chain}
     kind = "norm" if families & {"norm", "reduction"} else "plain"
     if families == {"reduction"}:
@@ -160,7 +167,8 @@ def _fused_ns(chain: list[Operation], sides: list[Operation], rates: Rates) -> f
         per_element += RESIDUAL_PASSES * ELEMENT_BYTES.get(adds[0].dtype or "", 4)
     calls = min(each.calls for each in (longest, *sides) if each.calls or each is longest)
     traffic = calls * longest.elements * per_element
-    return rates.moving_ns(traffic, "fused") + rates.launching_ns(calls) / 2
+    launches = calls * KERNELS[kind][longest.is_backward]
+    return rates.moving_ns(traffic, "fused") + rates.launching_ns(calls) / 2, launches
 
 
 def _adds_two(each: Operation) -> bool:

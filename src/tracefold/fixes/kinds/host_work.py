@@ -15,7 +15,7 @@ from tracefold.core.yamlfile import read_yaml
 from tracefold.fixes.opportunity import Advice, Opportunity, time_text
 from tracefold.fixes.search import Search
 from tracefold.job.breakdown import mean_us
-from tracefold.job.replay.scenario import has
+from tracefold.job.replay.scenario import dispatches, has
 from tracefold.resources import ROOT
 from tracefold.timeline.model import Cause, Site, Trait
 from tracefold.traces.model import MEMSET
@@ -137,12 +137,14 @@ class GarbageCollection(HostWork):
 def find(search: Search) -> Iterator[Opportunity]:
     if not search.is_idle:
         return
-    work_ns = search.edges["work_ns"]
+    work_ns, own = search.edges["work_ns"], dispatches(search.job)
     for chosen in search.leading_places(has(search.edges, Trait.LONG), work_ns, search.least_ns):
         sites, ranks, _, time_ns = search.locate(chosen, work_ns)
         gain_ns = search.gain_ns(fixed := search.scenario().scale(chosen, 0))
         work = _told_apart(search, chosen, HostWork(gain_ns, sites, ranks, time_ns))
-        yield replace(work, edit=fixed.edit())
+        # The framework's own loops, as over the parameters, go with its launches: see `graphs`.
+        if type(work) is not HostWork or 2 * work_ns[chosen & own].sum() < work_ns[chosen].sum():
+            yield replace(work, edit=fixed.edit())
 
 
 def _told_apart(search: Search, chosen: Array, work: HostWork) -> HostWork:

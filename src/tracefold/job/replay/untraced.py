@@ -2,26 +2,33 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from tracefold.job.replay.graph import JobGraph
 from tracefold.job.replay.scenario import dispatches
 
-# A profiler has been seen to make the host 2.2 times as slow. What is left beyond this is not the
-# host's, and neither is a difference as small as a GPU's clock makes.
-LEAST_FACTOR, LEAST_DIFFERENCE = 0.25, 0.01
-HALVINGS = 9
+# A profiler has been seen to make the host 2.2 times as slow. What is left beyond is not the host's.
+FACTORS = 0.25, 0.4, 0.55, 0.7, 0.85, 1.0
+# Standard deviations: of a step, as a GPU's clock drifts, and of the factor between programs.
+STEP_NOISE, FACTOR_SPREAD = 0.01, 0.2
 
 
-def with_faster_host(job: JobGraph, traced_ns: float, share: float) -> JobGraph:
-    """Its step takes `share` of `traced_ns`, as far as quicker launches can bring that about."""
-    if share > 1 - LEAST_DIFFERENCE:
-        return job
+def with_faster_host(job: JobGraph, traced_ns: float, share: float, usual: float) -> JobGraph:
+    """Launches take the likeliest factor of their time, given a step of `share` of `traced_ns`.
+
+    A step that waits for its host tells that factor. One that waits for its GPU only bounds it,
+    and gets the `usual` one, which decides how far faster kernels can shorten the step.
+    """
     lengths_ns, host_ns = job.lengths_ns(), job.edges["work_ns"] * dispatches(job)
-    low, high = LEAST_FACTOR, 1.0
-    for _ in range(HALVINGS):
-        factor = (low + high) / 2
-        step_ns = job.step_ns(lengths_ns - (1 - factor) * host_ns)
-        low, high = (low, factor) if step_ns > share * traced_ns else (factor, high)
+
+    def step_ns(factor: float) -> float:
+        return job.step_ns(lengths_ns - (1 - factor) * host_ns) if factor < 1 else traced_ns
+
+    factors = np.linspace(FACTORS[0], FACTORS[-1], 301)
+    shares = np.interp(factors, FACTORS, list(map(step_ns, FACTORS))) / traced_ns
+    misses = np.log(shares / max(share, shares[0])) / STEP_NOISE
+    factor = factors[np.hypot(misses, np.log(factors / usual) / FACTOR_SPREAD).argmin()]
     edges, steps = job.edges.copy(), job.steps.copy()
     edges["work_ns"] -= (1 - factor) * host_ns
-    steps["observed_ns"] *= step_ns / traced_ns
+    steps["observed_ns"] *= step_ns(factor) / traced_ns
     return replace(job, edges=edges, steps=steps)
