@@ -14,16 +14,18 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from tracefold_auto.memory.owners import Found
 
+    Mark = tuple[int, str | None, int, bool]  # time in ns, name or None to end it, key, grad mode
+
 SIZE, BORN, FREED, STREAM, OWNER = range(5)
 
 
 def blocks_of(
     segments: list[dict[str, Any]],
     entries: list[dict[str, Any]],
-    marks: Iterable[tuple[int, str | None, int]],
+    marks: Iterable[Mark],
     sightings: list[tuple[float, Found]],
 ) -> dict[str, Any]:
-    """`marks` start a named range, or end it. They and `sightings` begin with the time in ns."""
+    """Each of the `sightings` has its time in ns."""
     events = [entry for entry in entries if entry["action"] in ("alloc", "free_requested")]
     times_ns = list(accumulate((1000 * event["time_us"] + 500 for event in events), max))
     at_address: dict[int, list[list[int]]] = {}
@@ -64,7 +66,7 @@ def blocks_of(
         "blocks": blocks,
         "owners": list(owners),
         "ranges": _ranges(marks, times_ns),
-        "times_us": [(time_ns - times_ns[0]) // 1000 for time_ns in times_ns],
+        "moments": len(events),
         "requested_bytes": max(accumulate(changes, initial=older)),
         "rounding_bytes": rounding,
         "reserved_bytes": sum(segment["total_size"] for segment in segments),
@@ -72,14 +74,14 @@ def blocks_of(
     }
 
 
-def _ranges(marks: Iterable[tuple[int, str | None, int]], times_ns: list[int]) -> list[list[Any]]:
-    """Each as its name, its first position and its end, which is -1 while it is open."""
+def _ranges(marks: Iterable[Mark], times_ns: list[int]) -> list[list[Any]]:
+    """Each as its name, its first position, its end or -1, and whether it tracks gradients."""
     ranges: list[list[Any]] = []
     still_open: dict[int, list[Any]] = {}
-    for time_ns, name, key in marks:
+    for time_ns, name, key, tracks in marks:
         position = bisect_left(times_ns, time_ns)
         if name is not None:
-            ranges.append(still_open.setdefault(key, [name, position, -1]))
+            ranges.append(still_open.setdefault(key, [name, position, -1, tracks]))
         elif key in still_open:
             still_open.pop(key)[2] = position
     return [each for each in ranges if each[1] != each[2]]

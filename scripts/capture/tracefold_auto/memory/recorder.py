@@ -33,6 +33,7 @@ from tracefold_auto.nvtx import RANGE, Nvtx
 from tracefold_auto.status import Status
 
 if TYPE_CHECKING:
+    from tracefold_auto.memory.history import Mark
     from tracefold_auto.memory.owners import Found
 
 FORMAT = 1
@@ -53,7 +54,7 @@ class Handle(int):
 class Recording:
     label: str
     is_kept: bool
-    marks: deque[tuple[int, str | None, int]]
+    marks: deque[Mark]
     sightings: list[tuple[float, Found]] = field(default_factory=list)
     looks: int = 0
     facts: dict[str, Any] = field(default_factory=dict)
@@ -263,7 +264,7 @@ class Memory:
         handle = Handle(handle) if type(handle) is int else handle
         if (own := self.recording) and text.startswith(RANGE):
             name = own.open[id(handle)] = text[len(RANGE) :]
-            own.marks.append((time.time_ns(), name, id(handle)))
+            own.marks.append((time.time_ns(), name, id(handle), torch.is_grad_enabled()))
             if name == "optimizer":
                 self._look(own)
             elif name in own.modules:
@@ -273,7 +274,7 @@ class Memory:
     def _stop(self, handle: Any) -> None:
         self.plain.end(handle)
         if (own := self.recording) and (name := own.open.pop(id(handle), None)):
-            own.marks.append((time.time_ns(), None, id(handle)))
+            own.marks.append((time.time_ns(), None, id(handle), False))
             if name == "backward":
                 self._look(own)
             elif own.caches and not own.open:
@@ -298,9 +299,11 @@ class Memory:
         self._see(own, caches, "kv_cache", ())
         self._see(own, (args, kwargs), "inputs", ())
         own.caches = caches
-        if "batch" not in own.facts:
-            shapes = (each.shape for each in tensors_in((args, kwargs)) if not each.is_nested)
-            own.facts["batch"] = next((int(shape[0]) for shape in shapes if len(shape) > 1), None)
+        with torch._C.DisableTorchFunction():
+            given = [each for each in tensors_in((args, kwargs)) if not each.is_nested]
+            size = sum(each.numel() * each.element_size() for each in given)
+            own.facts.setdefault("batch", next((len(each) for each in given if each.dim() > 1), None))
+        own.facts["input_bytes"] = max(size, own.facts.get("input_bytes", 0))
         own.facts["autocast"] = own.facts.get("autocast") or torch.is_autocast_enabled()
 
     @guarded

@@ -1,0 +1,1 @@
+"""What fills the GPU at its peak, and what else would fit."""

@@ -1,0 +1,145 @@
+"""One rank's peak in one workload, and its parts."""
+
+import re
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from tracefold.core.columns import Array
+from tracefold.layers.names import BACKWARD, common_path
+from tracefold.memory.blocks import CODE, KINDS, OPTIMIZER, Blocks
+from tracefold.memory.stored import Layers, RecordedMemory
+
+# Within this, the recorded step is the one that set the allocator's mark.
+SAME_PEAK = 0.002
+MOST_POINTS = 240
+
+
+class Share(NamedTuple):
+    kind: str
+    path: Layers
+    size_bytes: int
+
+
+class LayerShare(NamedTuple):
+    """Of a layer, or of its repeats together."""
+
+    name: str
+    repeats: int
+    kinds: Counter[str]
+
+
+@dataclass(frozen=True)
+class Curve:
+    """Bytes in use over a step, in the order of its allocations and frees."""
+
+    kinds: dict[str, Array]
+    phases: list[str]  # per point
+    peak: int  # which point
+
+
+@dataclass(frozen=True)
+class Peak:
+    size_bytes: int  # as torch.cuda.max_memory_allocated counts
+    shares: list[Share]
+    place: Layers  # what runs then
+    limit_bytes: int | None  # the most that PyTorch could reserve
+    run_bytes: int | None = None  # over the whole run, with its set-up
+
+    def kinds(self) -> dict[str, int]:
+        sums = Counter[str]()
+        for share in self.shares:
+            sums[share.kind] += share.size_bytes
+        return {kind: sums[kind] for kind in KINDS if sums[kind]}
+
+    def layers(self) -> list[LayerShare]:
+        """From the one that holds most. Each has what it made itself, without its inner layers."""
+        own = [(kind, path, size) for kind, whole, size in self.shares if (path := layer_of(whole))]
+        repeats = repeats_of({path for _, path, _ in own})
+        kinds: dict[str, Counter[str]] = defaultdict(Counter)
+        for kind, path, size in own:
+            kinds[repeats[path][0]][kind] += size
+        counts = dict(repeats.values())
+        found = (LayerShare(name, counts[name], sizes) for name, sizes in kinds.items())
+        return sorted(found, key=lambda layer: -layer.kinds.total())
+
+
+def layer_of(path: Layers) -> Layers:
+    """The model, and the innermost of its layers."""
+    path = path[path[:1] in ((BACKWARD,), (OPTIMIZER,)) :]
+    return path[:1] + path[1:][-1:]
+
+
+def repeats_of(layers: set[Layers]) -> dict[Layers, tuple[str, int]]:
+    """The name that each shares with its repeats, as `blocks.*.mlp.0`, and how many those are."""
+    outer = {path[-1][: dot.start()] for path in layers for dot in re.finditer(r"\.", path[-1])}
+    alike = defaultdict(set)
+    for path in layers:
+        alike[path[0], re.sub(r"\d+\.", "*.", path[-1] + "." * (path[-1] in outer))].add(path)
+    first = -1 if len({path[0] for path in layers}) == 1 else 0
+    return {
+        path: (" / ".join(common_path(own)[first:]), len(own))
+        for own in alike.values()
+        for path in own
+    }
+
+
+def peak_of(blocks: Blocks, recorded: RecordedMemory) -> Peak:
+    """The history has sizes as requested. Only the allocator's marks have them as allocated."""
+    step = blocks.step
+    run = recorded.high_water or (0, 0)
+    size, requested = step.requested_bytes + step.rounding_bytes, step.requested_bytes
+    if recorded.higher.get(step.label, (0, 0))[1] > requested:
+        size, requested = recorded.higher[step.label]
+    if abs(run[1] - requested) <= SAME_PEAK * requested:
+        size = max(run[0], requested)
+    requested = step.requested_bytes if requested < (1 + SAME_PEAK) * step.requested_bytes else requested
+    moment = int(blocks.curve().argmax()) - 1
+    more = {"unknown": requested - step.requested_bytes, "rounding": size - requested}
+    place = blocks.paths[blocks.place[moment]]
+    return Peak(size, _shares(blocks, moment, more), place, step.limit_bytes, run[0] or None)
+
+
+def at_failure(blocks: Blocks) -> Peak:
+    step = blocks.step
+    shares = _shares(blocks, step.moments - 1, {"rounding": step.rounding_bytes})
+    size = sum(share.size_bytes for share in shares if CODE[share.kind] < CODE["cache"])
+    return Peak(size, shares, step.failed_in, step.limit_bytes)
+
+
+def _shares(blocks: Blocks, moment: int, more: dict[str, int]) -> list[Share]:
+    step, alive, count = blocks.step, blocks.alive_at(moment), len(blocks.paths)
+    sums = np.bincount((blocks.kind * count + blocks.path)[alive], blocks.size[alive])
+    shares = [
+        Share(list(KINDS)[key // count], blocks.paths[key % count], int(sums[key]))
+        for key in np.flatnonzero(sums).tolist()
+    ]
+    rest = {
+        "cache": step.reserved_bytes - int(sums.sum()) - sum(more.values()),
+        "outside": step.total_bytes - step.free_bytes - step.reserved_bytes,
+    }
+    return shares + [Share(kind, (), size) for kind, size in (more | rest).items() if size > 0]
+
+
+def curve_of(blocks: Blocks, ends_at_peak: bool = False) -> Curve:
+    whole = blocks.curve()
+    points = np.append(highest_points(whole), len(whole) - 1)
+    kinds = {
+        kind: blocks.curve(blocks.size * own)[points]
+        for kind, code in CODE.items()
+        if (own := blocks.kind == code).any()
+    }
+    phases = [phase_of(blocks.paths[at]) for at in blocks.place[points - 1].tolist()]
+    return Curve(kinds, phases, len(points) - 1 if ends_at_peak else int(whole[points].argmax()))
+
+
+def highest_points(sizes: Array) -> Array:
+    """One of each stretch."""
+    stretches = np.array_split(np.arange(len(sizes)), min(len(sizes), MOST_POINTS))
+    return np.array([own[sizes[own].argmax()] for own in stretches])
+
+
+def phase_of(path: Layers) -> str:
+    return path[0] if path[:1] in ((BACKWARD,), (OPTIMIZER,)) else "forward" * bool(path)
