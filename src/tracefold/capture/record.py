@@ -37,6 +37,7 @@ from tracefold.core.errors import InputError
 from tracefold.core.secrets.redact import redact, redact_words
 from tracefold.core.secrets.redact_output import redact_log, redact_output, secrets_in
 from tracefold.resources import ROOT
+from tracefold.results.outputs import PAGE
 from tracefold.scheduling.gpus import claim_port
 from tracefold.traces.nsys.locate import find_nsys
 from tracefold.traces.receipt import FILE_NAME, CaptureReceipt, RankRecord
@@ -104,9 +105,13 @@ def _attempt(
         for report in folder.glob("*.nsys-rep"):
             store.set_aside(report, scrubbed=keys.nsys.scrub and report.name not in unscrubbed)
         kept = " The last good capture is untouched." if last else ""
+        from tracefold.memory.failure import report_out_of_memory  # slow to import
+
+        if told := report_out_of_memory(folder, capture.variant, capture.world_size) or "":
+            told += f"\nOpen {store.failed_folder(capture) / PAGE}\n"
         raise InputError(
             f"capturing {capture.variant} at world size {capture.world_size} failed: "
-            f"{redact_output(failure, secrets)}\n"
+            f"{redact_output(failure, secrets)}\n{told}"
             f"All logs are in {store.failed_folder(capture)}.{kept}"
         )
     duration_s = time.monotonic() - start_s

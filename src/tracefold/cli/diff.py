@@ -12,6 +12,7 @@ import msgspec
 
 from tracefold.cli.default_folder import comparison_folder
 from tracefold.cli.options import add_analysis_options, settings_from
+from tracefold.config.comparisons import checked_limit
 from tracefold.core.errors import InputError, describe
 from tracefold.core.settings import Settings
 from tracefold.diff.compare import compare
@@ -62,6 +63,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="the time that is judged: the step's, or that of all kernels but communication, "
         "which the host hardly moves (default: step)",
     )
+    add(
+        "--memory-limit",
+        type=_memory_limit,
+        metavar="LIMIT",
+        help="exit 1 if a workload's peak memory rose by more than a percentage (5%%) or is above "
+        "a size (70GiB), and 2 if it is unknown",
+    )
     add_analysis_options(parser)
 
 
@@ -75,7 +83,7 @@ def run(arguments: argparse.Namespace) -> int:
     COMPARISON.refuse_foreign(output.results)
     with exclusive(output), _withdrawing(output.results, paths, arguments.fail_above):
         comparison = compare(*_open_sides(paths, settings_from(arguments), output, arguments.jobs))
-        outcome = judge(comparison, arguments.fail_above, arguments.gate_on)
+        outcome = judge(comparison, arguments.fail_above, arguments.gate_on, arguments.memory_limit)
         with COMPARISON.claim(output.results):
             summary = write_comparison(output.results, comparison, outcome)
     # Standard output is the Markdown alone, so that it can be piped into a comment.
@@ -99,6 +107,13 @@ def _withdrawing(folder: Path, paths: list[list[Path]], fail_above: float | None
     except Exception as error:
         withdraw(describe(error))
         raise
+
+
+def _memory_limit(text: str) -> str:
+    try:
+        return checked_limit(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
 
 
 def _percent(text: str) -> float:

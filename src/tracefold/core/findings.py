@@ -66,6 +66,11 @@ def duration(time_us: float) -> str:
     return f"{time_us:z,.1f} µs"
 
 
+def memory_size(size_bytes: float) -> str:
+    power = next((power for power in (3, 2, 1) if size_bytes >= 1024**power), 0)
+    return f"{rate(size_bytes / 1024**power)} {('bytes', 'KiB', 'MiB', 'GiB')[power]}"
+
+
 def rate(value: float) -> str:
     """Three digits, or the whole number, and never an exponent."""
     return f"{value:,.0f}" if value >= 100 else f"{Decimal(f'{value:.3g}'):f}"

@@ -44,6 +44,7 @@ TOTAL_DETAILS = [
     *(f"{side}_{name}" for name in STALLS for side in ROLES),
     *("untraced", "machine_us", "compute_margin_us", "compute_paired"),
     *(f"{s}_{name}" for name in ("compute_us", "captures", "tokens_per_s", "mfu") for s in ROLES),
+    *(f"{side}_peak_memory_bytes" for side in ROLES),
 ]
 OF_COMPUTE = {"base_us": "base_compute_us", "new_us": "new_compute_us"} | {
     name: f"compute_{name}" for name in ("change_us", "verdict", "margin_us", "paired")

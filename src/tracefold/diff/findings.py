@@ -12,8 +12,9 @@ from tracefold.results.load import FINDINGS
 
 BROKEN, SINGLE_STEP, NOISY, WILD_STEPS = "broken_trace", "single_run", "noisy_total", "wild_runs"
 OTHER_MIX, MACHINE = "other_mix", "host_time_only"
+NO_MEMORY = "memory_unknown"
 KINDS_THAT_STOP_A_GATE = [BROKEN, SINGLE_STEP, NOISY, WILD_STEPS, OTHER_MIX, MACHINE]
-KINDS_THAT_STOP_A_GATE += [UNPAIRED, UNLIKE]
+KINDS_THAT_STOP_A_GATE += [UNPAIRED, UNLIKE, NO_MEMORY]
 # A side's own findings that bear on its means, or on the spread that a change must exceed.
 KINDS_PASSED_ON = ["lost_events", "lost_records", "cut_short", "slow_first_run"]
 KINDS_PASSED_ON += ["stall", "recurring_stalls"]

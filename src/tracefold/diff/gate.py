@@ -19,13 +19,15 @@ from tracefold.diff.findings import (
     BROKEN,
     KINDS_THAT_STOP_A_GATE,
     MACHINE,
+    NO_MEMORY,
     NOISY,
     OTHER_MIX,
     SINGLE_STEP,
     WILD_STEPS,
 )
 from tracefold.diff.machine import machine_notes, may_be_machine
-from tracefold.diff.pairs import named
+from tracefold.diff.memory import ABOVE, memory_notes
+from tracefold.diff.pairs import UNPAIRED, named
 from tracefold.diff.sides import ROLES
 
 FORMAT_VERSION = 1
@@ -45,12 +47,18 @@ class Outcome(msgspec.Struct, kw_only=True):
     new: str
     fail_above: float | None
     gate_on: GateOn = "step"
+    memory_limit: str | None = None
     gate: Gate
     headline: str
     findings: list[Finding]
 
 
-def judge(comparison: Comparison, fail_above: float | None, gate_on: GateOn = "step") -> Outcome:
+def judge(
+    comparison: Comparison,
+    fail_above: float | None,
+    gate_on: GateOn = "step",
+    memory_limit: str | None = None,
+) -> Outcome:
     """A regression that is proven fails the gate, even if other workloads cannot be judged."""
     totals, findings, measure = comparison.totals, list(comparison.notes), comparison.measure
     if gate_on == "kernels":
@@ -78,11 +86,21 @@ def judge(comparison: Comparison, fail_above: float | None, gate_on: GateOn = "s
             gate, headline = "unjudged", f"The gate cannot be judged. {headline}"
         else:
             gate, headline = "passed", f"Gate passed: no {measure.lower()} rose by {limit}."
+    if memory_limit:
+        findings += (notes := list(memory_notes(totals, memory_limit)))
+        if gate != "failed" and notes and notes[0].kind == ABOVE:
+            gate, headline = "failed", f"Gate failed: {notes[0].text}"
+        elif gate in ("none", "passed") and any(f.kind in (NO_MEMORY, UNPAIRED) for f in findings):
+            gate, headline = "unjudged", "The gate on memory cannot be judged."
+        elif gate in ("none", "passed"):
+            start = "Gate passed." if gate == "none" else headline
+            gate, headline = "passed", f"{start} Peak memory is within its limit of {memory_limit}."
     return Outcome(
         base=comparison.base.name,
         new=comparison.new.name,
         fail_above=fail_above,
         gate_on=gate_on,
+        memory_limit=memory_limit,
         gate=gate,
         headline=headline,
         findings=in_order(findings),

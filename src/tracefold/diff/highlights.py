@@ -1,6 +1,6 @@
 """The changes worth reading first, for the summary and the page."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from tracefold.core.findings import memory_size
 from tracefold.diff.compare import Comparison
 from tracefold.diff.idle import LAYER_NUMBER
 from tracefold.diff.sides import ROLES
@@ -53,11 +54,16 @@ class Rate(NamedTuple):
 
 def rates_of(total: Any, with_kernels: bool) -> Iterator[Rate]:
     """Of a row of `totals`: those that either side has."""
-    figures = [("Tokens/s", "tokens_per_s", "{:,.0f}"), ("MFU", "mfu", "{:.1%}")]
-    for name, column, form in [("Kernel µs", "compute_us", "{:,.1f}")] * with_kernels + figures:
+    figures: list[tuple[str, str, Callable[[float], str]]] = [
+        ("Kernel µs", "compute_us", "{:,.1f}".format),
+        ("Tokens/s", "tokens_per_s", "{:,.0f}".format),
+        ("MFU", "mfu", "{:.1%}".format),
+        ("Peak memory", "peak_memory_bytes", memory_size),
+    ]
+    for name, column, form in figures[not with_kernels :]:
         base, new = (getattr(total, f"{role}_{column}") for role in ROLES)
         if base > 0 or new > 0:
-            texts = (form.format(value) if value > 0 else "unknown" for value in (base, new))
+            texts = (form(value) if value > 0 else "unknown" for value in (base, new))
             change = f"{new / base - 1:+z.1%}" if base > 0 and new > 0 else ""
             yield Rate(name, next(texts), next(texts), change)
 

@@ -88,6 +88,7 @@ def _figures(side: Side, half: Half, slowest: np.void) -> dict[str, float]:
         **{f"{part}_us": totals[f"{part}_us"].mean() for part in (*OF_STEP, "host_transfer")},
         "tokens_per_s": headline.tokens_per_s or np.nan,
         "mfu": headline.mfu or np.nan,
+        "peak_memory_bytes": headline.peak_memory_bytes or np.nan,
     }
 
 

@@ -62,6 +62,11 @@ class Opportunity(ABC):
         return None
 
     @property
+    def fits_memory(self) -> bool | None:
+        """Null where it needs none, or that is unknown."""
+        return None
+
+    @property
     def name(self) -> str:
         """Tells it from the other fixes of its workload."""
         place = [name for site in self.sites[:1] for name in site.path[-1:]]

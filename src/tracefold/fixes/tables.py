@@ -66,7 +66,7 @@ def idle(worlds: Sequence[World]) -> Rows:
 def opportunities(replays: Replays) -> Rows:
     columns = ["kind", "path", "ranks", "gain_us", "predicted_us"]
     columns += ["step_us", "replayed_us", "upper_bound", "advice", "change"]
-    columns += ["gain_low_us", "gain_high_us", "changes_numerics", "needs_memory"]
+    columns += ["gain_low_us", "gain_high_us", "changes_numerics", "needs_memory", "fits_memory"]
     yield ["world_size", "problem", *columns]
     cases = [(replay, each) for replay in replays.each for each in replay.opportunities]
     for replay, each in sorted(cases, key=lambda case: priority(case[1].impact(case[0].workload))):
@@ -76,7 +76,7 @@ def opportunities(replays: Replays) -> Rows:
             *(each.gain_us, replay.step_us - each.gain_us, replay.step_us, replay.replayed_us),
             *(each.is_at_most, str(each.advice()), each.change),
             *([ns / 1000 for ns in each.range_ns] if each.range_ns else [None, None]),
-            *(each.changes_numerics, each.needs_memory),
+            *(each.changes_numerics, each.needs_memory, each.fits_memory),
         ]
 
 

@@ -28,6 +28,10 @@ class LargestBatch:
     now: int | None  # the first dimension of the model's first argument
     factor: float
 
+    @property
+    def largest(self) -> int | None:
+        return self.now and round(self.now * self.factor)
+
 
 def grows_with_batch(blocks: Blocks) -> Array:
     """Per block. A copy of a weight, or a gradient on its way, is known only by its size."""

@@ -27,7 +27,7 @@ KINDS = {
     "cache": "the allocator's cache",
     "outside": "outside PyTorch",
 }
-"""Those before the last two add up to the peak."""
+BEYOND_PEAK = ("cache", "outside")  # The others add up to it.
 CODE = {kind: code for code, kind in enumerate(KINDS)}
 
 
@@ -105,5 +105,5 @@ def blocks_of(step: RecordedStep) -> Blocks:
     # What one part of a model gives the next is still its activation.
     is_owned = (owner >= 0) & ~((its_kind == CODE["inputs"]) & (at > 0))
     kind = np.where(is_owned, its_kind, kind)
-    path = np.where(is_owned & ((its_path > 0) | (its_kind != CODE["kv_cache"])), its_path, at)
-    return Blocks(step, size, born, freed, stream, kind, path, list(codes), place, spans)
+    whose = np.where(is_owned & ((its_path > 0) | (its_kind != CODE["kv_cache"])), its_path, at)
+    return Blocks(step, size, born, freed, stream, kind, whose, list(codes), place, spans)

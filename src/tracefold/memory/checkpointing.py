@@ -8,6 +8,7 @@ import numpy as np
 from tracefold.layers.names import BACKWARD
 from tracefold.memory.blocks import CODE, Blocks, Span
 from tracefold.memory.peak import layer_of, phase_of, repeats_of
+from tracefold.memory.stored import Layers
 
 MOST_KEPT, LEAST_SHARE = 3, 0.03
 
@@ -24,7 +25,8 @@ class Checkpoint:
 
 def checkpoints(blocks: Blocks) -> list[Checkpoint]:
     """Those that save most. A layer with none inside it would only keep its input instead."""
-    calls, returns = defaultdict(list), defaultdict(list)
+    calls: dict[Layers, list[Span]] = defaultdict(list)
+    returns: dict[Layers, list[Span]] = defaultdict(list)
     for span in blocks.spans:
         if len(layer := layer_of(span.path)) > 1:
             (calls if phase_of(span.path) == "forward" else returns)[layer].append(span)

@@ -12,11 +12,10 @@ from tracefold.memory.blocks import KINDS, blocks_of
 from tracefold.memory.peak import LayerShare, Peak, at_failure, curve_of, peak_of
 from tracefold.memory.stored import RecordedMemory, RecordedStep, files_by_rank, read_recorded
 from tracefold.memory.tables import MEMORY, memory_rows
-from tracefold.memory.view import MemoryView, place_text
+from tracefold.memory.view import MemoryView, parts_text, place_text
 from tracefold.render.pages import write_page
 from tracefold.results.outputs import PAGE
 
-WORTH_NAMING = 0.01
 FRAGMENTED = (
     "The allocator's cache would have held the request, but not in one piece: try "
     "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True."
@@ -66,10 +65,7 @@ def _sentences(step: RecordedStep, peak: Peak) -> Iterator[str]:
         f"{memory_size(peak.size_bytes)} allocated of the {memory_size(step.limit_bytes)} that "
         "PyTorch can have."
     )
-    kinds = peak.kinds()
-    largest = sorted(kinds, key=lambda kind: -kinds[kind])
-    named = (kind for kind in largest if kinds[kind] >= WORTH_NAMING * peak.size_bytes)
-    yield f"Held: {', '.join(f'{KINDS[kind]} {memory_size(kinds[kind])}' for kind in named)}."
+    yield f"Held: {parts_text(peak)}"
     yield from (f"Of the layers, {_holder(layer)}" for layer in peak.layers()[:1])
     unused = step.limit_bytes - peak.size_bytes
     if step.request_bytes and step.request_bytes < unused and not step.is_expandable:

@@ -7,13 +7,12 @@ from pathlib import Path
 import numpy as np
 
 from tracefold.core.errors import InputError
-from tracefold.core.frameworks import Framework
 from tracefold.job.world import Workload, World
 from tracefold.layers.names import BACKWARD
 from tracefold.memory.batch import LargestBatch, grows_with_batch, largest_batch, upper_bound
 from tracefold.memory.blocks import Blocks, blocks_of
 from tracefold.memory.checkpointing import Checkpoint, checkpoints, without_checkpoints
-from tracefold.memory.peak import Curve, Peak, Share, curve_of, peak_of, phase_of
+from tracefold.memory.peak import Curve, Peak, Share, curve_of, peak_of
 from tracefold.memory.stored import (
     GRAPH,
     RecordedMemory,
@@ -21,7 +20,6 @@ from tracefold.memory.stored import (
     files_by_rank,
     read_recorded,
 )
-from tracefold.rank.summary import RankInfo
 
 NO_EVENTS = "the trace has no memory events. Give PyTorch's profiler profile_memory=True"
 NOT_CAPTURED = "it is recorded only as tracefold captures a PyTorch program, with `annotate` on"
@@ -71,7 +69,7 @@ def _traced(world: World) -> dict[str, WorkloadMemory]:
             peak = Peak(size, [each for each in shares if each.size_bytes > 0], own.place, None)
             if _adds_fullest(memory, rank, peak):
                 sizes = np.array(own.sizes_bytes)
-                phases = [phase_of((BACKWARD,)) * each for each in own.is_backward]
+                phases = [BACKWARD * each for each in own.is_backward]
                 memory.curve = Curve({"unknown": sizes}, phases, int(sizes.argmax()))
     return memories
 
@@ -107,8 +105,7 @@ def _captured(world: World) -> dict[str, WorkloadMemory]:
                 fullest[title] = blocks
             grows = grows_with_batch(blocks)
             if bound := upper_bound(blocks, grows, step.limit_bytes):
-                larger = sum(s.size_bytes for s in peak.shares if s.kind == "unknown")
-                beyond = 1 + larger / blocks.curve(blocks.size * grows).max()
+                beyond = 1 + peak.unrecorded_bytes / blocks.curve(blocks.size * grows).max()
                 if title not in tightest or bound / beyond < tightest[title][0]:
                     tightest[title] = bound / beyond, blocks, beyond
     for workload in world.workloads:
@@ -152,6 +149,8 @@ def _advise(memory: WorkloadMemory, blocks: Blocks, workload: Workload) -> None:
             if BACKWARD not in row.path and row.family != "communication"
         ]
         memory.checkpoints = [
-            replace(each, cost_us=sum(us for path, us in forward if each.layers & set(path)) or None)
+            replace(
+                each, cost_us=sum(us for path, us in forward if each.layers & set(path)) or None
+            )
             for each in memory.checkpoints
         ]

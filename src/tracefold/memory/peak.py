@@ -9,12 +9,12 @@ import numpy as np
 
 from tracefold.core.columns import Array
 from tracefold.layers.names import BACKWARD, common_path
-from tracefold.memory.blocks import CODE, KINDS, OPTIMIZER, Blocks
+from tracefold.memory.blocks import BEYOND_PEAK, CODE, KINDS, OPTIMIZER, Blocks
 from tracefold.memory.stored import Layers, RecordedMemory
+from tracefold.rank.allocated import highest_points
 
 # Within this, the recorded step is the one that set the allocator's mark.
 SAME_PEAK = 0.002
-MOST_POINTS = 240
 
 
 class Share(NamedTuple):
@@ -47,6 +47,7 @@ class Peak:
     place: Layers  # what runs then
     limit_bytes: int | None  # the most that PyTorch could reserve
     run_bytes: int | None = None  # over the whole run, with its set-up
+    unrecorded_bytes: int = 0  # what the fullest step had beyond the recorded one
 
     def kinds(self) -> dict[str, int]:
         sums = Counter[str]()
@@ -91,21 +92,22 @@ def peak_of(blocks: Blocks, recorded: RecordedMemory) -> Peak:
     step = blocks.step
     run = recorded.high_water or (0, 0)
     size, requested = step.requested_bytes + step.rounding_bytes, step.requested_bytes
-    if recorded.higher.get(step.label, (0, 0))[1] > requested:
+    if recorded.higher.get(step.label, (0, 0))[1] > (1 + SAME_PEAK) * requested:
         size, requested = recorded.higher[step.label]
     if abs(run[1] - requested) <= SAME_PEAK * requested:
         size = max(run[0], requested)
-    requested = step.requested_bytes if requested < (1 + SAME_PEAK) * step.requested_bytes else requested
+    beyond = requested - step.requested_bytes
     moment = int(blocks.curve().argmax()) - 1
-    more = {"unknown": requested - step.requested_bytes, "rounding": size - requested}
+    more = {"unknown": beyond, "rounding": size - requested}
     place = blocks.paths[blocks.place[moment]]
-    return Peak(size, _shares(blocks, moment, more), place, step.limit_bytes, run[0] or None)
+    shares = _shares(blocks, moment, more)
+    return Peak(size, shares, place, step.limit_bytes, run[0] or None, beyond)
 
 
 def at_failure(blocks: Blocks) -> Peak:
     step = blocks.step
     shares = _shares(blocks, step.moments - 1, {"rounding": step.rounding_bytes})
-    size = sum(share.size_bytes for share in shares if CODE[share.kind] < CODE["cache"])
+    size = sum(share.size_bytes for share in shares if share.kind not in BEYOND_PEAK)
     return Peak(size, shares, step.failed_in, step.limit_bytes)
 
 
@@ -133,12 +135,6 @@ def curve_of(blocks: Blocks, ends_at_peak: bool = False) -> Curve:
     }
     phases = [phase_of(blocks.paths[at]) for at in blocks.place[points - 1].tolist()]
     return Curve(kinds, phases, len(points) - 1 if ends_at_peak else int(whole[points].argmax()))
-
-
-def highest_points(sizes: Array) -> Array:
-    """One of each stretch."""
-    stretches = np.array_split(np.arange(len(sizes)), min(len(sizes), MOST_POINTS))
-    return np.array([own[sizes[own].argmax()] for own in stretches])
 
 
 def phase_of(path: Layers) -> str:

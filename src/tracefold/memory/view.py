@@ -9,7 +9,7 @@ import numpy as np
 
 from tracefold.core.findings import duration, memory_size, path_text
 from tracefold.layers.names import BACKWARD
-from tracefold.memory.blocks import KINDS
+from tracefold.memory.blocks import BEYOND_PEAK, KINDS
 from tracefold.memory.merge import WorkloadMemory
 from tracefold.memory.peak import Curve, LayerShare, Peak, layer_of, phase_of
 
@@ -69,6 +69,12 @@ def place_text(path: tuple[str, ...]) -> str:
     return f" in {path_text(path)}" * bool(path)
 
 
+def parts_text(peak: Peak) -> str:
+    kinds = sorted(peak.kinds().items(), key=lambda kind: (kind[0] in BEYOND_PEAK, -kind[1]))
+    named = (f"{KINDS[k]} {memory_size(size)}" for k, size in kinds if 50 * size >= peak.size_bytes)
+    return f"{', '.join(named)}."
+
+
 def batch_text(memory: WorkloadMemory) -> str:
     if not (batch := memory.batch) or not memory.peak or not memory.peak.limit_bytes:
         return ""
@@ -92,6 +98,8 @@ def _sentences(memory: WorkloadMemory, peak: Peak) -> Iterator[str]:
     for each in memory.checkpoints:
         cost = f", and cost {duration(each.cost_us)} a step" if each.cost_us else ""
         yield f"Checkpointing {each.name} would save {memory_size(each.saved_bytes)}{cost}."
+    if peak.unrecorded_bytes:
+        yield f"Another step took {memory_size(peak.unrecorded_bytes)} more than the one plotted."
     if memory.unchecked_bytes:
         yield f"Without checkpointing, the peak would be {memory_size(memory.unchecked_bytes)}."
     if peak.run_bytes and peak.run_bytes > NOTABLE * peak.size_bytes:

@@ -17,6 +17,7 @@ from tracefold.efficiency.operators.gather import find_calls, gather_work
 from tracefold.kernels.model import KernelName, communicates
 from tracefold.rank import findings as step_findings
 from tracefold.rank import losses
+from tracefold.rank.allocated import allocated_in
 from tracefold.rank.analysed import Analysed
 from tracefold.rank.attribute import Attributed, How, Unit, in_warmup
 from tracefold.rank.backward_without_layers import undivided_backward
@@ -50,7 +51,8 @@ FINDERS = [*losses.FINDERS, *step_findings.FINDERS, *graph_findings.FINDERS, und
 def summarize(analysed: Analysed, path: Path) -> None:
     rank, kept, kernels = analysed.rank, analysed.kept, analysed.kernels
     summary = fold_rank(rank, kept, kernels, analysed.settings)
-    for workload in summary.info.workloads:
+    for workload, own in zip(summary.info.workloads, allocated_in(rank, kept), strict=True):
+        workload.allocated = own
         workload.slow_steps = analysed.slow_steps[workload.title]
     summary.info.unmatched = kept.unmatched
     summary.info.sha256 = analysed.sha256

@@ -1,12 +1,11 @@
 """The GPU memory in use over a step, from the PyTorch profiler's `[memory]` events."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from tracefold.core.columns import Array
 from tracefold.layers.names import BACKWARD
 from tracefold.rank.attribute import Attributed
+from tracefold.rank.kept import Kept
 from tracefold.rank.summary import Allocated
 from tracefold.steps.keep import WorkloadSteps
 
@@ -19,22 +18,22 @@ def highest_points(sizes: Array) -> Array:
     return np.array([own[sizes[own].argmax()] for own in stretches])
 
 
-def allocated_in(rank: Attributed, workloads: Sequence[WorkloadSteps]) -> list[Allocated | None]:
+def allocated_in(rank: Attributed, kept: Kept) -> list[Allocated | None]:
     """Per workload, of its fullest kept step. Memory is allocated for the launch that follows."""
     memory, launch_ns = rank.trace.memory, rank.unit.origins.launch_ns
     # ROCm may number the GPU differently in the two kinds of event.
     if (memory.device == rank.unit.device).any():
         memory = memory[memory.device == rank.unit.device]
     if not len(memory) or not len(launch_ns) or np.ptp(memory.device):
-        return [None] * len(workloads)
+        return [None] * len(kept.workloads)
     memory, order = memory[np.argsort(memory.time_ns, kind="stable")], np.argsort(launch_ns)
     event = order[np.searchsorted(launch_ns[order], memory.time_ns).clip(max=len(order) - 1)]
     step, path = rank.places.step[event], rank.places.path[event]
 
     def fullest(workload: WorkloadSteps) -> Allocated | None:
-        if not len(kept := np.flatnonzero(np.isin(step, workload.kept))):
+        if not len(every := np.flatnonzero(np.isin(step, workload.kept))):
             return None
-        peak = kept[memory.allocated_bytes[kept].argmax()]
+        peak = every[memory.allocated_bytes[every].argmax()]
         own = np.flatnonzero(step == step[peak])
         own = own[highest_points(memory.allocated_bytes[own])]
         return Allocated(
@@ -44,4 +43,4 @@ def allocated_in(rank: Attributed, workloads: Sequence[WorkloadSteps]) -> list[A
             rank.paths[path[peak]],
         )
 
-    return list(map(fullest, workloads))
+    return list(map(fullest, kept.workloads))

@@ -154,6 +154,15 @@ class Sampling(msgspec.Struct):
     clock_mhz: float | None  # while its kernels compute
 
 
+class Allocated(msgspec.Struct):
+    """GPU memory over a workload's fullest step."""
+
+    sizes_bytes: list[int]
+    is_backward: list[bool]
+    reserved_bytes: int  # these two are at the peak
+    place: tuple[str, ...]
+
+
 class WorkloadInfo(msgspec.Struct):
     title: str
     identity: Identity
@@ -167,6 +176,7 @@ class WorkloadInfo(msgspec.Struct):
     decoded: float | None  # sequences in a mean step of decoding. 0: unknown. None: other steps
     sampled: Sampling | None = None  # of the hardware counters
     slow_steps: list[SlowStep] = []
+    allocated: Allocated | None = None
 
 
 class Coverage(msgspec.Struct):

@@ -13,7 +13,7 @@ from markupsafe import Markup
 
 from tracefold import __version__
 from tracefold.core.files import public_json, write_text
-from tracefold.core.findings import counted, duration, rate
+from tracefold.core.findings import counted, duration, memory_size, rate
 from tracefold.core.text import signed
 
 _HERE = Path(__file__).with_name("web")
@@ -75,6 +75,7 @@ def _environment() -> jinja2.Environment:
         chart_library=_chart_library,
     )
     environment.filters.update(duration=duration, counted=counted, rate=rate, signed=signed)
+    environment.filters.update(memory_size=memory_size)
     return environment
 
 

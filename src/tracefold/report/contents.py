@@ -10,11 +10,13 @@ from tracefold.efficiency.mfu.counters import Counters, SampledRanks, measured_c
 from tracefold.efficiency.mfu.ranks import Efficiencies, StepWork, measure_efficiency
 from tracefold.efficiency.operators.calls import Step
 from tracefold.efficiency.roofline.roofs import RoofOptions
+from tracefold.fixes.kinds.recomputation import weigh_memory
 from tracefold.fixes.predict import FixSelection, Replays, replay_worlds
 from tracefold.fixes.search import Saving
 from tracefold.job.context import Context
 from tracefold.job.experiment import Merged, merge_experiment
 from tracefold.job.replay.ranks import RankGraphs
+from tracefold.memory.merge import Memories, measure_memory
 from tracefold.rank.record import Record
 from tracefold.report.findings import all_findings
 from tracefold.report.join import joined_summary
@@ -30,6 +32,7 @@ class Report:
     efficiencies: Efficiencies
     counters: Counters
     stories: list[Story]
+    memories: Memories
 
 
 def make_report(
@@ -48,10 +51,13 @@ def make_report(
         merged.worlds, graphs, context.changes, _savings(roofline), roof, selections
     )
     merged = replace(merged, worlds=replays.worlds)
+    memories = measure_memory(merged.worlds)
+    for each in replays.each:
+        weigh_memory(each.opportunities, memories[each.world.world_size, each.workload.title])
     efficiency = efficiency_of(merged, work, sampled)
     findings = all_findings(merged, replays, roofline, *efficiency)
-    stories = tell_stories(replays, efficiency[0])
-    return Report(merged, roofline, replays, findings, *efficiency, stories)
+    stories = tell_stories(replays, efficiency[0], memories)
+    return Report(merged, roofline, replays, findings, *efficiency, stories, memories)
 
 
 def _savings(roofline: LayerRoofline | None) -> dict[tuple[int, str], list[Saving]]:

@@ -33,7 +33,8 @@ def report_markdown(report: Report) -> str:
 def _step(story: Story, module: str | None) -> Iterator[str]:
     world, mfu = story.world, f"MFU {story.mfu or 'unknown'}"
     title = escape(story.workload.title)
-    yield f"**Workload {title}: {duration(story.step_us)} {story.per_step}, {mfu}**"
+    peak = f", peak memory {story.peak_memory}" * bool(story.peak_memory)
+    yield f"**Workload {title}: {duration(story.step_us)} {story.per_step}, {mfu}{peak}**"
     facts = [
         f"World size {world.world_size:,}" + ", on one shared GPU" * world.shares_a_gpu,
         story.gpu,

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from tracefold.core.findings import Finding, duration, rate
+from tracefold.core.findings import Finding, duration, memory_size, rate
 from tracefold.efficiency.mfu.ranks import NO_WORK, Efficiencies
 from tracefold.efficiency.mfu.step import Efficiency
 from tracefold.fixes.opportunity import Opportunity
@@ -22,6 +22,8 @@ from tracefold.job.breakdown import (
 )
 from tracefold.job.groups import RowKey
 from tracefold.job.world import Workload, World
+from tracefold.memory.merge import Memories, WorkloadMemory
+from tracefold.memory.view import MemoryView, view_of
 from tracefold.render.budget import MAX_WORKLOADS
 from tracefold.traces.model import MEMCPY
 
@@ -42,6 +44,7 @@ class Story:
     replay: Replay
     idle: Idle
     efficiency: Efficiency
+    memory: WorkloadMemory
 
     @property
     def world(self) -> World:
@@ -85,6 +88,14 @@ class Story:
     @property
     def gpu(self) -> str | None:
         return self.world.infos[median_rank(self.workload)].gpu.name
+
+    @cached_property
+    def memory_view(self) -> MemoryView | None:
+        return view_of(self.memory)
+
+    @property
+    def peak_memory(self) -> str:
+        return memory_size(self.memory.peak.size_bytes) if self.memory.peak else ""
 
     @cached_property
     def kernels(self) -> Kernels:
@@ -238,7 +249,7 @@ class Story:
         )
 
 
-def tell_stories(replays: Replays, efficiencies: Efficiencies) -> list[Story]:
+def tell_stories(replays: Replays, efficiencies: Efficiencies, memories: Memories) -> list[Story]:
     """Of each world size's first workloads. The one to tell first comes first."""
     means = efficiencies.means()
     stories: list[Story] = []
@@ -248,7 +259,10 @@ def tell_stories(replays: Replays, efficiencies: Efficiencies) -> list[Story]:
     for size, every in worlds.items():
         own = every[:MAX_WORKLOADS]
         idle = [idle_of(replay.workload) for replay in own]
-        stories += map(Story, own, idle, (means[size, replay.workload.title] for replay in own))
+        places = [(size, replay.workload.title) for replay in own]
+        stories += map(
+            Story, own, idle, map(means.__getitem__, places), map(memories.__getitem__, places)
+        )
     return sorted(stories, key=_weight, reverse=True)
 
 

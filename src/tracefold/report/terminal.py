@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from tracefold.core.findings import Finding, duration
 from tracefold.core.text import elided, padded, printable
 from tracefold.job.experiment import Merged
+from tracefold.memory.view import parts_text
 from tracefold.rank.summary import load_summary
 from tracefold.report.contents import Report
 from tracefold.report.folded import folded_lines
@@ -27,6 +28,7 @@ def report_text(report: Report, query: Sequence[str]) -> str:
     """The step, what to fix first and the findings, and in the lines left a folded table."""
     story, merged = report.stories[0], report.merged
     lines = [*_step(story, merged), "", *_fixes(story, report.findings)]
+    lines += _memory(story)
     lines += _findings(story.other_findings(report.findings))
     lines += _workloads(report.stories, sum(len(world.workloads) for world in merged.worlds))
     lines += _table(story, MOST_LINES - len(lines))
@@ -86,6 +88,7 @@ def _step(story: Story, merged: Merged) -> Iterator[str]:
     if story.efficiency.decodes:
         figures = [" ".join(each) for each in story.figures[: 1 if story.unknown else 2]]
     figures += [f"{story.unknown} unknown"] * bool(story.unknown)
+    figures += [f"peak memory {story.peak_memory}"] * bool(story.peak_memory)
     step = f"{_short(story.workload.title, 50)}: {duration(story.step_us)} {story.per_step}"
     yield ", ".join([step, *figures])
     facts = [
@@ -127,6 +130,12 @@ def _fixes(story: Story, findings: Sequence[Finding]) -> Iterator[str]:
         yield from _wrapped(" ", story.plan_text, 4)
     if not texts:
         yield from _wrapped(" ", f"{story.longest_kernel} {story.why_no_fix}", 1)
+
+
+def _memory(story: Story) -> list[str]:
+    if not (view := story.memory_view) or not view.layers:
+        return []
+    return ["", *_wrapped("Memory: ", " ".join([parts_text(view.peak), *view.sentences[:2]]), 1)]
 
 
 def _findings(findings: Sequence[Finding]) -> list[str]:

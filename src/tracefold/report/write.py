@@ -23,6 +23,7 @@ from tracefold.job.parquet import RankBatches, batches_of, write_parquet
 from tracefold.job.tables import TABLES, rounded
 from tracefold.job.world import World
 from tracefold.kernels.classify import suggested_rule
+from tracefold.memory.tables import MEMORY, memory_table, with_memory
 from tracefold.rank.record import Rank
 from tracefold.rank.summary import Summary, load_summary
 from tracefold.report.contents import Report
@@ -110,6 +111,8 @@ def _write_merged(folder: Path, report: Report) -> list[str]:
     tables |= {"idle.csv": idle(merged.worlds), "opportunities.csv": opportunities(report.replays)}
     tables |= {"plan.csv": plan(report.replays), "ranks.csv": ranks_table(report.replays)}
     tables["totals.csv"] = with_mfu(tables["totals.csv"], report.efficiencies)
+    tables["totals.csv"] = with_memory(tables["totals.csv"], report.memories)
+    tables[MEMORY] = memory_table(report.memories)
     if report.replays.changes:
         tables[WHATIF] = whatif(report.replays)
     for name, rows in tables.items():

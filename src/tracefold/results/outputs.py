@@ -103,6 +103,7 @@ REPORT = Output(
         *(MANIFEST, PAGE, "findings.json", "kernels.parquet", "runs.parquet", "roofline.csv"),
         *("totals.csv", "coverage.csv", "ranks.csv", "rank_rows.csv", "collectives.csv"),
         *("scaling.csv", "idle.csv", "opportunities.csv", "plan.csv", "bandwidth.csv", SUMMARY),
+        "memory.csv",
     ),
     _of_report,
 )

@@ -106,6 +106,16 @@ class Overheads(Columns):
     thread: Array  # NONE: not recorded
 
 
+@dataclass(frozen=True)
+class MemoryEvents(Columns):
+    """What PyTorch's allocator has after each allocation and free."""
+
+    time_ns: Array
+    device: Array
+    allocated_bytes: Array
+    reserved_bytes: Array
+
+
 class Role(IntEnum):
     RANGE = 0  # may be a step, or part of a path
     MARK = 1  # an instant; only markers matter
@@ -272,6 +282,7 @@ class Trace:
     recorded_kernels: Mapping[int, str] = field(default_factory=dict)
     exchanges: Exchanges = field(default_factory=lambda: Exchanges.from_rows([]))
     exchange_calls: Sequence[Call] = ()
+    memory: MemoryEvents = field(default_factory=lambda: MemoryEvents.from_rows([]))
 
     def launch_shapes(self, shape: Array) -> list[LaunchShape | None]:
         return [self.shapes[each] for each in shape.tolist()]

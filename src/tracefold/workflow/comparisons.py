@@ -26,6 +26,7 @@ class CompareJob(Job, frozen=True):
     sides: list[dict[str, Path]]  # per role, its captures' results by name
     fail_above: float | None
     gate_on: Literal["step", "kernels"]
+    memory_limit: str | None
 
     def reads(self) -> Iterable[Path]:
         names = [name for name in (*REPORT.always, "efficiency.csv") if name != PAGE]
@@ -40,7 +41,7 @@ class CompareJob(Job, frozen=True):
 
         folder = self.output.parent
         comparison = compare(*([stored_side(*own) for own in side.items()] for side in self.sides))
-        outcome = judge(comparison, self.fail_above, self.gate_on)
+        outcome = judge(comparison, self.fail_above, self.gate_on, self.memory_limit)
         with exclusive(Cache(folder)), COMPARISON.claim(folder), under_top_page():
             print(write_comparison(folder, comparison, outcome), end="")
         return COMPARISON.files(folder)
@@ -83,7 +84,7 @@ class ComparisonJobs:
     def job(self, wildcards: Any) -> CompareJob:
         name, keys = wildcards.name, self.config.comparisons[wildcards.name]
         page = self.config.results / name / PAGE
-        return CompareJob(page, self.sides[name], keys.fail_above, keys.gate_on)
+        return CompareJob(page, self.sides[name], keys.fail_above, keys.gate_on, keys.memory_limit)
 
     def gate_job(self, wildcards: Any) -> GateJob:
         folder = self.config.results / wildcards.name

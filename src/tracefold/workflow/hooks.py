@@ -1,5 +1,6 @@
 """What a run does besides its jobs: as it starts, when it is told to stop, and as it ends."""
 
+import os
 import signal
 import sys
 import threading
@@ -123,8 +124,19 @@ class Hooks:
                 told = [*told[:MAX_FAILURES_EACH], (f"{len(rest)} more jobs", "")]
             is_current = name in in_part or results / name / PAGE in made
             is_withdrawn = name in self.config.comparisons and name in outdated
-            entries.append(Entry(name, section, told, is_current, is_withdrawn))
+            pages = self._out_of_memory(name) if told else []
+            entries.append(Entry(name, section, told, is_current, is_withdrawn, pages))
         return entries
+
+    def _out_of_memory(self, name: str) -> list[tuple[int, str]]:
+        planned = self.analysis.experiments.get(name)
+        captures = (shard.capture for shard in planned.shards.values()) if planned else ()
+        pages = {own.world_size: store.failed_folder(own) / PAGE for own in captures if own}
+        return [
+            (size, os.path.relpath(page.resolve(), self.config.results.resolve()))
+            for size, page in pages.items()
+            if page.exists()
+        ]
 
     def _write_top_page(self, progress: Progress, in_part: Collection[str] = ()) -> None:
         try:

@@ -30,6 +30,7 @@ class Entry(msgspec.Struct, frozen=True):
     failed: list[tuple[str, str]] = []  # what each failed job was doing, and its log
     is_current: bool = True  # or else its folder may hold an earlier run's results
     is_withdrawn: bool = False  # its page only says that there is no result
+    out_of_memory: list[tuple[int, str]] = []  # a world size, and the link to its report
 
 
 class OverviewJob(Job, frozen=True):

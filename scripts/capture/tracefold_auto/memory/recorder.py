@@ -302,7 +302,9 @@ class Memory:
         with torch._C.DisableTorchFunction():
             given = [each for each in tensors_in((args, kwargs)) if not each.is_nested]
             size = sum(each.numel() * each.element_size() for each in given)
-            own.facts.setdefault("batch", next((len(each) for each in given if each.dim() > 1), None))
+            own.facts.setdefault(
+                "batch", next((len(each) for each in given if each.dim() > 1), None)
+            )
         own.facts["input_bytes"] = max(size, own.facts.get("input_bytes", 0))
         own.facts["autocast"] = own.facts.get("autocast") or torch.is_autocast_enabled()
 

@@ -3,15 +3,19 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 from msgspec import structs
 
+from tracefold.core.findings import memory_size
 from tracefold.core.frameworks import Framework
 from tracefold.fixes.operations import HEAVY, LIGHT, Operation
-from tracefold.fixes.opportunity import Advice, rate_text
+from tracefold.fixes.opportunity import Advice, Opportunity, rate_text
 from tracefold.fixes.rates import Rates
 from tracefold.fixes.rewrite import Rewrite, taken
+from tracefold.memory.batch import WIDE_MARGIN
+from tracefold.memory.merge import WorkloadMemory
 
 # Kernels that no gradient needs, by their labels.
 _ONLY_FORWARD = re.compile(
@@ -21,11 +25,18 @@ _ONLY_FORWARD = re.compile(
 _OF_GRADIENTS = re.compile(r"backward|bwd|bprop", re.I)
 
 
+@dataclass(frozen=True)
 class Recomputation(Rewrite):
     kind, needs_memory = "recomputation", True
     lines: ClassVar = {
         Framework.PYTORCH: "gradient_checkpointing=False  # or block(x) for checkpoint(block, x)"
     }
+    peak_and_limit_bytes: tuple[int, int] | None = None  # without checkpointing
+
+    @property
+    def fits_memory(self) -> bool | None:
+        both = self.peak_and_limit_bytes
+        return both and both[0] <= (1 - WIDE_MARGIN) * both[1]
 
     @staticmethod
     def rewrite(operations: Sequence[Operation], rates: Rates) -> Sequence[Operation]:
@@ -68,9 +79,28 @@ class Recomputation(Rewrite):
         return Advice(
             f"checkpointing runs the forward pass again during backward: {what} are repeated "
             f"{rate_text(sum(each.calls for each in repeats))} times, for {taken(repeats)}.",
-            "If the activations fit, turn it off, or keep it for only some layers. That needs more "
-            "memory.",
+            self._remedy(),
         )
+
+    def _remedy(self) -> str:
+        if not self.peak_and_limit_bytes:
+            return (
+                "If the activations fit, turn it off, or keep it for only some layers. That needs "
+                "more memory."
+            )
+        peak, limit = map(memory_size, self.peak_and_limit_bytes)
+        if self.fits_memory:
+            return f"Turn it off. The memory is there: the peak would be {peak}, of {limit}."
+        return f"Without it the peak would be {peak}, of {limit}: drop it for only some layers."
+
+
+def weigh_memory(fixes: list[Opportunity], memory: WorkloadMemory) -> None:
+    """Tells the fix that needs memory whether it is there."""
+    if memory.unchecked_bytes and memory.peak and memory.peak.limit_bytes:
+        both = memory.unchecked_bytes, memory.peak.limit_bytes
+        for at, fix in enumerate(fixes):
+            if isinstance(fix, Recomputation):
+                fixes[at] = replace(fix, peak_and_limit_bytes=both)
 
 
 def _is_repeat(each: Operation) -> bool:

@@ -28,6 +28,7 @@ from tracefold.traces.model import (
     GraphNodes,
     HostCalls,
     LaunchShape,
+    MemoryEvents,
     Overheads,
     Ranges,
     Role,
@@ -127,7 +128,14 @@ def _read(path: Path, found: Gathered) -> Trace:
         recorded_kernels=_recorded_kernels(found.launched, calls, events),
         exchanges=exchanges,
         exchange_calls=exchange_calls,
+        memory=_memory(found, columns),
     )
+
+
+def _memory(found: Gathered, columns: _Columns) -> MemoryEvents:
+    rows = np.concatenate([np.empty((0, 4)), *found.memory])
+    time_ns, _ = columns.times(Spans(*rows.T))
+    return MemoryEvents(time_ns, *rows[:, 1:].clip(NONE, FAR_NS).astype(np.int64).T)
 
 
 def _calls(path: Path, found: Gathered, columns: _Columns) -> tuple[HostCalls, list[str]]:

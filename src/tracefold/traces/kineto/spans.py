@@ -75,6 +75,15 @@ class _Wait(msgspec.Struct, gc=False):
     recorded_by: int = field(default=NONE, name="wait_on_cuda_event_record_corr_id")
 
 
+class _Allocation(msgspec.Struct, gc=False):
+    kind: int = field(default=0, name="Device Type")
+    device: int = field(default=0, name="Device Id")
+    allocated: int = field(default=NONE, name="Total Allocated")  # from PyTorch 1.10
+    reserved: int = field(default=0, name="Total Reserved")
+
+
+_allocation = msgspec.json.Decoder(_Allocation, strict=False).decode
+GPU_TYPES = (1, 6)  # CUDA and HIP
 _ABSENT = Raw(b"")
 
 
@@ -110,6 +119,7 @@ class Gathered(msgspec.Struct):
     collectives: dict[int, Raw] = {}  # a kernel's arguments, by its correlation
     launched: dict[int, str] = {}  # the kernels that ROCm's launches name
     around_nccl: list[tuple[int, float, float, Raw]] = []  # as Spans, with arguments
+    memory: list[Array] = []  # rows of a time in µs, and the rest of MemoryEvents
 
     def take(self, what: Is) -> Spans:
         return Spans.concatenate(self.spans.pop(what))
@@ -133,6 +143,7 @@ class Gathered(msgspec.Struct):
         self.around_nccl += [(row[0] + len(self.kinds), *row[1:]) for row in later.around_nccl]
         for key in ("kinds", "streams", "shapes", "payloads", "gpu_arguments", "waits"):
             getattr(self, key).extend(getattr(later, key))
+        self.memory += later.memory
         self.collectives |= later.collectives
         self.launched |= later.launched
 
@@ -163,6 +174,13 @@ def _gather_part(path: Path, part: FilePart) -> Gathered:
             raise too_dense(path)
         gatherer.add(events)
         gatherer.found.learn(piece)
+        if rows := [
+            (event.ts, own.device, own.allocated, own.reserved)
+            for event in piece.trace_events
+            if event.name == "[memory]"
+            if (own := _allocation(event.args)).kind in GPU_TYPES and own.allocated >= 0
+        ]:
+            gatherer.found.memory.append(np.array(rows, float))
     return gatherer.finished()
 
 
