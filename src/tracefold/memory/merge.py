@@ -12,7 +12,7 @@ from tracefold.layers.names import BACKWARD
 from tracefold.memory.batch import LargestBatch, grows_with_batch, largest_batch, upper_bound
 from tracefold.memory.blocks import Blocks, blocks_of
 from tracefold.memory.checkpointing import Checkpoint, checkpoints, without_checkpoints
-from tracefold.memory.peak import Curve, Peak, Share, curve_of, peak_of
+from tracefold.memory.peak import MemoryCurve, Peak, Share, curve_of, peak_of
 from tracefold.memory.stored import (
     GRAPH,
     RecordedMemory,
@@ -33,7 +33,7 @@ class WorkloadMemory:
     peaks: dict[int, Peak] = field(default_factory=dict)  # by rank
     why_unknown: str = ""  # on the other ranks
     fullest: int = 0
-    curve: Curve | None = None
+    curve: MemoryCurve | None = None
     batch: LargestBatch | None = None  # of the rank with the least room
     checkpoints: list[Checkpoint] = field(default_factory=list)
     unchecked_bytes: int | None = None  # the peak without the checkpointing that it has
@@ -70,7 +70,7 @@ def _traced(world: World) -> dict[str, WorkloadMemory]:
             if _adds_fullest(memory, rank, peak):
                 sizes = np.array(own.sizes_bytes)
                 phases = [BACKWARD * each for each in own.is_backward]
-                memory.curve = Curve({"unknown": sizes}, phases, int(sizes.argmax()))
+                memory.curve = MemoryCurve({"unknown": sizes}, phases, int(sizes.argmax()))
     return memories
 
 

@@ -32,7 +32,7 @@ class LayerShare(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Curve:
+class MemoryCurve:
     """Bytes in use over a step, in the order of its allocations and frees."""
 
     kinds: dict[str, Array]
@@ -125,7 +125,7 @@ def _shares(blocks: Blocks, moment: int, more: dict[str, int]) -> list[Share]:
     return shares + [Share(kind, (), size) for kind, size in (more | rest).items() if size > 0]
 
 
-def curve_of(blocks: Blocks, ends_at_peak: bool = False) -> Curve:
+def curve_of(blocks: Blocks, ends_at_peak: bool = False) -> MemoryCurve:
     whole = blocks.curve()
     points = np.append(highest_points(whole), len(whole) - 1)
     kinds = {
@@ -134,7 +134,9 @@ def curve_of(blocks: Blocks, ends_at_peak: bool = False) -> Curve:
         if (own := blocks.kind == code).any()
     }
     phases = [phase_of(blocks.paths[at]) for at in blocks.place[points - 1].tolist()]
-    return Curve(kinds, phases, len(points) - 1 if ends_at_peak else int(whole[points].argmax()))
+    return MemoryCurve(
+        kinds, phases, len(points) - 1 if ends_at_peak else int(whole[points].argmax())
+    )
 
 
 def phase_of(path: Layers) -> str:

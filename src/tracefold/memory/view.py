@@ -11,7 +11,7 @@ from tracefold.core.findings import duration, memory_size, path_text
 from tracefold.layers.names import BACKWARD
 from tracefold.memory.blocks import BEYOND_PEAK, KINDS
 from tracefold.memory.merge import WorkloadMemory
-from tracefold.memory.peak import Curve, LayerShare, Peak, layer_of, phase_of
+from tracefold.memory.peak import LayerShare, MemoryCurve, Peak, layer_of, phase_of
 
 MOST_LAYERS = 8
 NOTABLE = 1.01
@@ -22,7 +22,7 @@ WIDTH, HEIGHT, HEADROOM = 1000, 200, 1.14
 @dataclass(frozen=True)
 class MemoryView:
     peak: Peak
-    curve: Curve | None
+    curve: MemoryCurve | None
     mark: str  # what the plot says at the peak
     sentences: list[str] = field(default_factory=list)
 
