@@ -22,7 +22,7 @@ from tracefold.memory.stored import (
 )
 
 NO_EVENTS = "the trace has no memory events. Give PyTorch's profiler profile_memory=True"
-NOT_CAPTURED = "it is recorded only as tracefold captures a PyTorch program, with `annotate` on"
+NOT_CAPTURED = "the trace has no record of it. For PyTorch, a new `tracefold profile` makes one"
 NOT_RECORDED = "no such step ran untimed. Capture with `steps`, or leave `count_work` on"
 
 
@@ -32,6 +32,7 @@ class WorkloadMemory:
 
     peaks: dict[int, Peak] = field(default_factory=dict)  # by rank
     why_unknown: str = ""  # on the other ranks
+    run_bytes: dict[int, int] = field(default_factory=dict)  # the peaks of the whole run
     fullest: int = 0
     curve: MemoryCurve | None = None
     batch: LargestBatch | None = None  # of the rank with the least room
@@ -94,6 +95,8 @@ def _captured(world: World) -> dict[str, WorkloadMemory]:
         except InputError as error:
             processes = [RecordedMemory(0, {}, {}, why_unknown=str(error).rstrip("."))]
         for title, memory in memories.items():
+            if marks := [own.high_water[0] for own in processes if own.high_water]:
+                memory.run_bytes[rank] = max(marks)
             found = [(s, own) for own in processes for s in _steps_of(own, title, len(memories))]
             if not found:
                 reasons = [own.why_unknown for own in processes if own.why_unknown]
@@ -123,7 +126,8 @@ def _captured(world: World) -> dict[str, WorkloadMemory]:
 
 def _steps_of(recorded: RecordedMemory, title: str, workloads: int) -> Iterator[RecordedStep]:
     """A replay allocates nothing. And where the program names its steps, no label is theirs."""
-    steps = recorded.steps
+    # The first training step has no optimizer state.
+    steps = {k: s for k, s in recorded.steps.items() if not (s.is_first and k == "train")}
     if title in steps:
         yield steps[title]
     else:

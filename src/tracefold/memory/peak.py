@@ -46,7 +46,6 @@ class Peak:
     shares: list[Share]
     place: Layers  # what runs then
     limit_bytes: int | None  # the most that PyTorch could reserve
-    run_bytes: int | None = None  # over the whole run, with its set-up
     unrecorded_bytes: int = 0  # what the fullest step had beyond the recorded one
 
     def kinds(self) -> dict[str, int]:
@@ -101,7 +100,7 @@ def peak_of(blocks: Blocks, recorded: RecordedMemory) -> Peak:
     more = {"unknown": beyond, "rounding": size - requested}
     place = blocks.paths[blocks.place[moment]]
     shares = _shares(blocks, moment, more)
-    return Peak(size, shares, place, step.limit_bytes, run[0] or None, beyond)
+    return Peak(size, shares, place, step.limit_bytes, beyond)
 
 
 def at_failure(blocks: Blocks) -> Peak:

@@ -27,14 +27,15 @@ def memory_table(memories: Memories) -> Rows:
 
 def with_memory(totals: Rows, memories: Memories) -> Rows:
     """The rows of totals.csv, which start with their place."""
-    columns = ["peak_memory_bytes", "run_peak_memory_bytes", "memory_limit_bytes"]
+    columns = ["peak_memory_bytes", "memory_limit_bytes", "run_peak_memory_bytes"]
     yield [*next(totals), *columns, "batch", "largest_batch", "batch_factor", "memory_note"]
     for row in totals:
         memory = memories[row[0], row[2]]
         peak, batch = memory.peaks.get(row[1]), memory.batch
         yield [
             *row,
-            *([peak.size_bytes, peak.run_bytes, peak.limit_bytes] if peak else [None] * 3),
+            *([peak.size_bytes, peak.limit_bytes] if peak else [None] * 2),
+            memory.run_bytes.get(row[1]),
             *([batch.now, batch.largest, batch.factor] if batch else [None] * 3),
             "" if peak else memory.why_unknown,
         ]

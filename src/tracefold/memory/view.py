@@ -102,5 +102,5 @@ def _sentences(memory: WorkloadMemory, peak: Peak) -> Iterator[str]:
         yield f"Another step took {memory_size(peak.unrecorded_bytes)} more than the one plotted."
     if memory.unchecked_bytes:
         yield f"Without checkpointing, the peak would be {memory_size(memory.unchecked_bytes)}."
-    if peak.run_bytes and peak.run_bytes > NOTABLE * peak.size_bytes:
-        yield f"Elsewhere in the run, as in its set-up, it reached {memory_size(peak.run_bytes)}."
+    if (run_bytes := memory.run_bytes.get(memory.fullest, 0)) > NOTABLE * peak.size_bytes:
+        yield f"Elsewhere in the run, as in its set-up, it reached {memory_size(run_bytes)}."

@@ -7,6 +7,7 @@ import weakref
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
     Found = dict[int, tuple[str, Layers]]  # by address, the kind and whose it is
 
 CACHE_BUFFER = re.compile(r"(^|_)(k|v|kv|key|value)_?cache|cache_(k|v)")
-MOST_DEPTH, MOST_ITEMS = 5, 1000
+MOST_DEPTH, MOST_ITEMS = 5, 5000
 
 
 class Owners:
@@ -93,16 +94,17 @@ class Owners:
                         found[address] = kind, tuple(name for name in first if name in layers)
 
 
-def tensors_in(given: Any, depth: int = MOST_DEPTH) -> Iterator[torch.Tensor]:
-    kind = type(given)  # isinstance would wake proxies
-    if issubclass(kind, torch.Tensor):
-        if hasattr(kind, "__tensor_flatten__"):  # as a DTensor, or a quantized weight
-            for name in given.__tensor_flatten__()[0]:
-                yield from tensors_in(getattr(given, name), depth)
-        elif kind.__torch_dispatch__ is torch.Tensor.__torch_dispatch__:
-            yield given
-    elif depth and not issubclass(kind, (torch.nn.Module, type)):
-        if not issubclass(kind, (list, tuple)):
-            given = list((given if issubclass(kind, dict) else attributes(given)).values())
-        for each in given[:MOST_ITEMS]:
-            yield from tensors_in(each, depth - 1)
+def tensors_in(given: Any) -> Iterator[torch.Tensor]:
+    """The nearest first. An argument may lead to all of the program's objects."""
+    queue = [(given, MOST_DEPTH)]
+    for each, depth in queue:
+        kind = type(each)  # isinstance would wake proxies
+        if issubclass(kind, torch.Tensor):
+            if hasattr(kind, "__tensor_flatten__"):  # as a DTensor, or a quantized weight
+                queue += [(getattr(each, name), depth) for name in each.__tensor_flatten__()[0]]
+            elif kind.__torch_dispatch__ is torch.Tensor.__torch_dispatch__:
+                yield each
+        elif depth and not issubclass(kind, (torch.nn.Module, type)):
+            if not issubclass(kind, (list, tuple)):
+                each = dict.values(each if issubclass(kind, dict) else attributes(each))
+            queue += [(inner, depth - 1) for inner in islice(each, max(MOST_ITEMS - len(queue), 0))]

@@ -288,9 +288,10 @@ class Memory:
         if own.is_kept and own.looks <= MOST_SIGHTINGS:
             own.sightings.append((time.time_ns(), self.owners.find()))
 
+    @guarded
     def _see_gathered(self, own: Recording, module: Any) -> None:
         """FSDP has by now put the whole weight in the place of its shard."""
-        weight = vars(module)["_parameters"].get("weight", vars(module).get("weight"))
+        weight = dict(module._parameters.items()).get("weight", vars(module).get("weight"))
         self._see(own, weight, "gathered_weights", tuple(own.open.values()))
 
     @guarded
