@@ -1,7 +1,7 @@
 """Simulates the gate on synthetic step times, and prints the tables of docs/diff.md."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import pandas as pd
@@ -143,6 +143,7 @@ def captures_table() -> str:
     return "\n".join(lines)
 
 
+@cache
 def rates(kind: Steps, steps: int, slowdown_percent: float) -> dict[str, float]:
     base_us, new_us = kind(np.random.default_rng(steps), TRIALS, steps)
     found = outcomes(kind, base_us, new_us * (1 + slowdown_percent / 100))

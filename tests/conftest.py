@@ -20,7 +20,14 @@ hypothesis.settings.load_profile("seeded")
 
 cluster = pytest.fixture(scope="session")(slurm.running_cluster)
 
-ANALYSIS = ("traces", "kernels", "layers", "steps", "rank", "timeline", "job", "diff")
+DRAWING = (
+    "benchmarks/",
+    "efficiency/",
+    "report/",
+    "cli/test_exit",
+    "workflow/test_faults",
+    "workflow/test_installed",
+)
 
 # The longest first, so that the workers end together. Those that mostly wait, for nsys or Slurm,
 # take turns with those that compute, so that no core idles.
@@ -56,11 +63,12 @@ def own_state(tmp_path_factory):
 
 
 @pytest.fixture(scope="module", autouse=True)
-def no_figure_in_tests_of_the_analysis(request):
+def no_figure_where_none_is_looked_at(request):
     """A roofline takes five times as long to draw as the rest of a small report."""
     with pytest.MonkeyPatch.context() as patch:
-        if request.path.parent.name in ANALYSIS:
+        if not request.node.nodeid.removeprefix("tests/").startswith(DRAWING):
             patch.setattr("tracefold.efficiency.layers.output.write_figures", lambda *_: [])
+            patch.setenv("TESTS_WITHOUT_FIGURES", "1")
         yield
 
 

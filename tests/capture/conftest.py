@@ -44,6 +44,12 @@ def programs(here, nsys, monkeypatch):
 
 
 @pytest.fixture
+def without_dynamo(monkeypatch):
+    """See support/startup/without_dynamo.py."""
+    monkeypatch.setenv("TESTS_WITHOUT_DYNAMO", "1")
+
+
+@pytest.fixture
 def capture(plan, nsys, tmp_path):
     """Captures an experiment. Returns its receipt, and each report's ranges as they started."""
 

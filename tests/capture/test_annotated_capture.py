@@ -115,6 +115,7 @@ def test_the_receipt_says_why_a_program_was_not_annotated(capture, command, note
     assert [(note in text, ranks) for text, ranks in receipt.notes.items()] == [(True, [0])]
 
 
+@pytest.mark.usefixtures("without_dynamo")
 def test_steps_are_traced_and_then_every_rank_is_ended(capture, tmp_path):
     """Rank 0 evaluates first, alone, and rank 2 runs without nsys."""
     receipt, reports = capture(
@@ -147,6 +148,7 @@ def test_steps_are_traced_and_then_every_rank_is_ended(capture, tmp_path):
     assert receipt.notes == {}
 
 
+@pytest.mark.usefixtures("without_dynamo")
 def test_skipped_steps_are_timed_and_the_traced_ones_have_their_layers(capture):
     """The program has just enough steps. Each sleeps 50 ms, and one that warms up 2 s."""
     Path("sleeps.py").write_text("""
@@ -164,6 +166,7 @@ for step in range(10):
     assert named(ranges, "tracefold range ").count("1") == 2 * 2  # forward and backward
 
 
+@pytest.mark.usefixtures("without_dynamo")
 def test_steps_wait_for_all_the_workers_of_a_rank(capture):
     torchrun = f"{sys.executable} -m torch.distributed.run --master-port $MASTER_PORT"
     _, [ranges] = capture(
@@ -179,6 +182,7 @@ def test_steps_wait_for_all_the_workers_of_a_rank(capture):
     assert named(in_steps, "tracefold range ").count("optimizer") == 4
 
 
+@pytest.mark.usefixtures("without_dynamo")
 def test_a_program_that_ends_among_its_steps_is_captured_with_a_note(capture):
     receipt, [ranges] = capture(command="python training.py 3", steps={"skip": 1, "take": 5})
     assert steps(ranges) == ["train 1", "train 2"]
@@ -194,6 +198,7 @@ def test_a_program_that_ends_among_its_steps_is_captured_with_a_note(capture):
         ("python training.py 4; exit 3", 400, "exited with status 3"),
     ],
 )
+@pytest.mark.usefixtures("without_dynamo")
 def test_steps_that_do_not_come_are_a_failure(capture, command, limit_s, message):
     with pytest.raises(InputError, match=message):
         capture(limit_s, command=command, steps={"skip": 3, "take": 2})

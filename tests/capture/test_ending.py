@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from support.capturing import lines, steps
 
-pytestmark = pytest.mark.usefixtures("programs")
+pytestmark = pytest.mark.usefixtures("programs", "without_dynamo")
 
 STEPS = {"skip": 2, "take": 3}
 # The docs' promise. Of these seconds, nsys takes about four to stop and to write its report.
@@ -29,7 +29,8 @@ def made(*names):
     return [name for name in names if Path(name).exists()]
 
 
-def test_a_save_in_a_thread_finishes_and_nested_wrappers_only_clean_up(capture):
+def test_a_save_in_a_thread_finishes_and_nested_wrappers_only_clean_up(capture, monkeypatch):
+    monkeypatch.delenv("TESTS_WITHOUT_DYNAMO")
     Path("inner.sh").write_text("""
 exec > >(tee inner.log)
 mkdir lock

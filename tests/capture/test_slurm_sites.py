@@ -14,6 +14,7 @@ from pathlib import Path
 
 import pytest
 import yaml
+from support import forked
 from support import slurm as tests_slurm
 from support.capturing import Project, finish, lines, wait_until
 from support.tools import ROOT, require
@@ -79,7 +80,8 @@ def test_a_sweep_on_mixed_gpus_with_flags_that_the_plugin_refuses(project, clust
     assert "FAIL" not in judged(section, world_sizes=[1, 2])
     project.configure(config(section, world_sizes=[1, 2], ranks=0))
     command = ["salloc", "--partition=cpu", *tests_slurm.SNAKEMAKE, *CAPTURE]
-    subprocess.run(command, check=True, timeout=400, env=os.environ | {"SLURM_MPI_TYPE": "pmi2"})
+    variables = forked.variables() | {"SLURM_MPI_TYPE": "pmi2"}
+    subprocess.run(command, check=True, timeout=400, env=os.environ | variables)
     assert "PMI_FD" in project.seen(2, 1)["environment"]
     # Left to Slurm, one rank lands on n3, with its h200 and its slices.
     jobs = [job for job in cluster.jobs(project.folder, "%P %N %m") if job[0] == "mixed"]
@@ -127,6 +129,7 @@ def test_what_would_fail_in_the_queue_is_refused_before_it(project, cluster):
     assert cluster.jobs(project.folder, "%i") == []
 
 
+@pytest.mark.usefixtures("without_dynamo")
 def test_a_job_outlasts_a_drained_node_a_preemption_and_a_requeue(project, cluster):
     """On a partition that refuses --mem. The last try is ended after its steps, on both nodes."""
     require(find_spec("torch"), "torch")

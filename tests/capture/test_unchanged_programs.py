@@ -18,6 +18,7 @@ def test_threads_that_share_a_model_are_counted_once(capture):
     assert receipt.notes == {}
 
 
+@pytest.mark.usefixtures("without_dynamo")
 def test_only_two_of_32_micro_batches_are_watched(capture):
     receipt, [ranges] = capture(command="python awkward.py accumulate")
     marks = [json.loads(text) for text in named(ranges, "tracefold operators ")]

@@ -1,61 +1,45 @@
-"""Real Snakemake in a process that is forked from one that has already imported it.
+"""Real Snakemake, and its jobs, in processes forked from one that has imported all they need.
 
-Its imports take two seconds, and planning a run half of one. A test whose subject is the process
-itself, or another copy of tracefold, starts a new Python instead.
+Imports are most of a small run. A test whose subject is the process itself, or another copy of
+tracefold, starts a new Python instead.
 """
 
 import atexit
-import gc
-import multiprocessing
 import os
+import socket
 import subprocess
 import sys
 import tempfile
+from functools import cache
 
+from support.tools import ROOT
 from tracefold.cli.run import snakemake_command
 
-CONTEXT = multiprocessing.get_context("forkserver")
-CONTEXT.set_forkserver_preload(
-    ["pytest", "snakemake.cli"]
-    + [
-        f"tracefold.workflow.{name}"
-        for name in ("hooks", "benchmarks", "record_capture", "roofline")
-    ]
-)
+SERVER = ROOT / "tests/support/fork_server.py"
 
 
-def snakemake(*arguments, cwd=".", env=None):
-    """As `subprocess.run` would return it. On Slurm it asks about its jobs every second."""
-    words = list(map(str, arguments))
-    with tempfile.NamedTemporaryFile("r") as out, tempfile.NamedTemporaryFile("r") as err:
-        given = words, os.path.realpath(cwd), dict(env or os.environ), [out.name, err.name]
-        process = CONTEXT.Process(target=_main, args=given)
-        process.start()
-        try:
-            process.join()
-        finally:
-            process.kill()
-        return subprocess.CompletedProcess(words, process.exitcode, out.read(), err.read())
+@cache
+def variables():
+    """With these, `python -m snakemake` and the CPU jobs are forks, on Slurm too."""
+    folder = tempfile.TemporaryDirectory(dir="/tmp")  # A socket's path has to be short.
+    atexit.register(folder.cleanup)
+    with socket.socket(socket.AF_UNIX) as listener:
+        listener.bind(address := f"{folder.name}/socket")
+        listener.listen()
+        command = [sys.executable, "-P", SERVER, str(os.getpid())]
+        plain = {"PYTHONPATH": str(ROOT / "tests/support/startup"), "TESTS_WITHOUT_FIGURES": ""}
+        server = subprocess.Popen(command, stdin=listener, cwd="/", env=os.environ | plain)
+    atexit.register(server.kill)
+    return {"TESTS_FORK_SERVER": address}
+
+
+def snakemake(*arguments, cwd=None, env=None):
+    """On Slurm it asks about its jobs every second."""
+    command = [sys.executable, "-m", "snakemake", *map(str, arguments)]
+    environment = (env or os.environ) | variables()
+    return subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True)
 
 
 def run(*arguments, **options):
     """`tracefold run`."""
     return snakemake(*snakemake_command(list(map(str, arguments)))[3:], **options)
-
-
-def _main(words, folder, environment, outputs):
-    import snakemake.cli
-    from snakemake_executor_plugin_slurm import Executor
-
-    gc.freeze()
-    os.chdir(folder)
-    os.environ.clear()
-    os.environ.update(environment)
-    for number, path in enumerate(outputs, 1):
-        os.dup2(os.open(path, os.O_WRONLY | os.O_APPEND), number)
-    Executor.next_seconds_between_status_checks = property(lambda _: 1, lambda *_: None)
-    sys.argv[1:] = words
-    try:
-        snakemake.cli.main()
-    finally:
-        atexit._run_exitfuncs()  # which multiprocessing leaves out

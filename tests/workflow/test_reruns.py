@@ -131,7 +131,7 @@ def edited_release(folder, name, old, new):
     path = folder / "src/tracefold" / name
     assert old in path.read_text()
     path.write_text(path.read_text().replace(old, new, 1))
-    return os.environ | {"PYTHONPATH": str(folder / "src")}
+    return os.environ | {"PYTHONPATH": f"{folder}/src:{os.environ['PYTHONPATH']}"}
 
 
 def test_an_edited_stylesheet_redoes_the_pages_and_no_rank(project, tmp_path):
@@ -223,7 +223,7 @@ exec {nsys} "$@"
     (tmp_path / "nsys").chmod(0o755)
     experiment = {"traces": "traces", "labels_from": str(REPORTS / "report_np1_rank0.nsys-rep")}
     project = Project(tmp_path, {"experiments": {"e": experiment}, "nsys": str(tmp_path / "nsys")})
-    project.run(succeeds=False)
+    project.run(succeeds=False, env=os.environ)  # A fork does not show its job's command.
     assert "nsys could not export it" in project.results("e").said("broken_trace")
     assert project.results("e").findings("borrowed_labels")
     assert set((tmp_path / "callers").read_text().split()) == {"ExportJob"}

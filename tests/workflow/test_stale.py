@@ -117,7 +117,8 @@ def test_every_rule_follows_its_settings(project):
     assert planned() == ["analyze", "merge_and_report", "check", "overview"]
 
 
-def test_a_damaged_roofline_and_top_page_are_made_again(tmp_path):
+def test_a_damaged_roofline_and_top_page_are_made_again(tmp_path, monkeypatch):
+    monkeypatch.delenv("TESTS_WITHOUT_FIGURES")
     shutil.copytree(ROOT / "examples/roofline/sweep", tmp_path / "sweep")
     project = Project(tmp_path, {"rooflines": {"r": {"files": "sweep", "device": "H200"}}}).run()
     files = [tmp_path / "results" / n for n in ("index.html", "r/roofline.json", "r/roofline.png")]
