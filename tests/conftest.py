@@ -23,7 +23,6 @@ cluster = pytest.fixture(scope="session")(slurm.running_cluster)
 DRAWING = (
     "benchmarks/",
     "efficiency/",
-    "report/",
     "cli/test_exit",
     "workflow/test_faults",
     "workflow/test_installed",
