@@ -114,7 +114,7 @@ def test_the_annotated_table_has_the_examples_figures(in_a_clone):
             "Space": totals.space_us,
             "Total": totals.total_us,
             "Between steps": totals.between_us,
-            "Untimed runs": totals.step_us - totals.total_us - totals.between_us,
+            "First-step correction": totals.step_us - totals.total_us - totals.between_us,
             "Step time": totals.step_us,
         },
         abs=0.1,

@@ -51,7 +51,7 @@ def test_the_time_between_steps_is_a_row_but_not_in_the_tree_csv(report, tmp_pat
     assert closing == [
         ["Total", "110.0"],
         ["Between steps", "300.0"],
-        ["Untimed runs", "-10.0"],
+        ["First-step correction", "-10.0"],
         ["Step time", "400.0"],
     ]
     assert outcome.tree().splitlines()[-1] == "Total,110.0"

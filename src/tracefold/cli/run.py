@@ -26,12 +26,32 @@ START = (
 )
 
 
+HELP = """usage: tracefold run [TARGET...] [OPTION...]
+
+Runs the workflow of config/config.yaml, and redoes only what changed. Results go to results/.
+
+targets: all (the default), capture, trials, benchmarks, rooflines, comparisons, or a result file
+
+options:
+  --configfile FILE   use another config
+  --profile slurm     run the GPU jobs on Slurm
+  -n                  only list what would be done
+  --cores N           use this many cores here (default: all)
+  --forcerun RULE     redo a rule's jobs
+  --report FILE.zip   pack all pages with the record of the jobs
+
+Every other option is Snakemake's too: see `snakemake --help`."""
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.prefix_chars = "\0"  # every flag is Snakemake's
     parser.add_argument("snakemake", nargs=argparse.REMAINDER)
 
 
 def run(arguments: argparse.Namespace) -> int:
+    if {"-h", "--help"} & set(arguments.snakemake):
+        print(HELP)
+        return 0
     # Replacing this process lets Ctrl-C reach Snakemake, which then cancels its jobs.
     os.execv(sys.executable, snakemake_command(arguments.snakemake))
 

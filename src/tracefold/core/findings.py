@@ -81,7 +81,7 @@ def path_text(path: tuple[str, ...]) -> str:
 
 def rank_list(ranks: Iterable[int | range], most: int = 12) -> str:
     """As `rank 3`, or `ranks 0, 2–127`."""
-    stretches = _stretches(ranks)
+    stretches = rank_stretches(ranks)
     parts = [
         f"{s[0]}" if len(s) == 1 else f"{s[0]}{', ' if len(s) == 2 else '–'}{s[-1]}"
         for s in stretches
@@ -92,10 +92,10 @@ def rank_list(ranks: Iterable[int | range], most: int = 12) -> str:
 
 def rank_spans(ranks: Iterable[int]) -> str:
     """As --ranks takes them: `6-7,12`."""
-    return ",".join(f"{s[0]}" + f"-{s[-1]}" * (len(s) > 1) for s in _stretches(ranks))
+    return ",".join(f"{s[0]}" + f"-{s[-1]}" * (len(s) > 1) for s in rank_stretches(ranks))
 
 
-def _stretches(ranks: Iterable[int | range]) -> list[range]:
+def rank_stretches(ranks: Iterable[int | range]) -> list[range]:
     stretches: list[range] = []
     for item in ranks:
         new = item if isinstance(item, range) else range(item, item + 1)

@@ -1,6 +1,7 @@
 """What every kind of fix tells: where it applies, what it gains, and what to do."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple
 
@@ -13,12 +14,14 @@ from tracefold.core.findings import (
     rank_list,
 )
 from tracefold.core.text import elided
+from tracefold.fixes.operations import Operation
 from tracefold.job.breakdown import impact_of
 from tracefold.job.replay.scenario import Edit
 from tracefold.job.world import Workload
 from tracefold.timeline.model import Site
 
 NAME_WIDTH = 40
+NOWHERE = "under no range"
 SURE_ENOUGH = 0.2  # the width of a range, as a share of the gain
 
 
@@ -32,6 +35,10 @@ class Advice(NamedTuple):
     @property
     def headline(self) -> str:
         return self.cause[0].upper() + self.cause[1:]
+
+    @property
+    def sentences(self) -> str:
+        return f"{self.headline} {self.remedy}"
 
 
 @dataclass(frozen=True)
@@ -66,6 +73,11 @@ class Opportunity(ABC):
         """Tells it from the other fixes of its workload."""
         place = [name for site in self.sites[:1] for name in site.path[-1:]]
         return self.kind + "".join(f' in "{elided(name, NAME_WIDTH)}"' for name in place)
+
+    @property
+    def operations(self) -> Sequence[Operation]:
+        """Those that it is about, where it is about kernels."""
+        return ()
 
     @property
     def can_be_planned(self) -> bool:
@@ -105,7 +117,8 @@ class Opportunity(ABC):
         return structs.replace(impact, is_named=self.is_named)
 
     def where(self, most: int | None = None) -> str:
-        *others, last = map(place_text, self.sites[:most])
+        texts = [place_text(site) for site in self.sites[:most]]
+        *others, last = [text for text in texts if text != NOWHERE] or texts[:1]
         places = f"{', '.join(others)} and {last}" if others else last
         return f"{places} on {rank_list(self.ranks, 4)}" if self.ranks else places
 
@@ -121,7 +134,7 @@ class AcrossRanks(Opportunity):
 
 def place_text(site: Site) -> str:
     line = f"at {site.source}" if site.source else site.origin
-    under = f'under "{path_text(site.path)}"' if site.path else "" if line else "under no range"
+    under = f'under "{path_text(site.path)}"' if site.path else "" if line else NOWHERE
     return " ".join(filter(None, [under, line]))
 
 

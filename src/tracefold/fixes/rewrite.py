@@ -38,6 +38,10 @@ class Rewrite(Opportunity):
         return self.kind
 
     @property
+    def operations(self) -> Sequence[Operation]:
+        return self.touched
+
+    @property
     def can_be_planned(self) -> bool:
         return True
 

@@ -14,8 +14,8 @@ from tracefold.job.world import MOST_IDLE_ROWS, Workload
 from tracefold.timeline.model import Cause
 
 MOST_RANKS_READ = 32
-# A range with this much of the kernel time only wraps the model, if one inside has the second.
-WRAPS, STANDS_OUT = 0.9, 0.25
+# A mean step time this many times the typical step's speaks of a few slow steps, not of each.
+SKEWED = 1.25
 # The host sets the pace where the GPU waits for it this much of the step.
 HOST_BOUND_SHARE = 0.1
 
@@ -58,29 +58,6 @@ class Kernels:
     def total_us(self) -> float:
         return sum(self.rows_us.values())
 
-    def families_us(self) -> dict[str, float]:
-        return _summed((row.family, time_us) for row, time_us in self.rows_us.items())
-
-    def ranges_us(self) -> dict[Path, float]:
-        """Each with the ranges inside it."""
-        return _summed(
-            (row.path[: depth + 1], time_us)
-            for row, time_us in self.rows_us.items()
-            for depth in range(len(row.path))
-        )
-
-    def largest_range(self) -> tuple[Path, float]:
-        """The outermost one that is no mere wrapper. Empty if there are no ranges."""
-        ranges_us, total_us = self.ranges_us(), self.total_us
-        found: tuple[Path, float] = ((), total_us)
-        while found[1] >= WRAPS * total_us:
-            inside = [(path, us) for path, us in ranges_us.items() if path[:-1] == found[0]]
-            largest = max(inside, key=lambda case: case[1], default=None)
-            if not largest or (found[0] and largest[1] < STANDS_OUT * total_us):
-                break
-            found = largest
-        return found
-
 
 def impact_of(workload: Workload, time_us: float, is_bound: bool) -> Impact:
     """Of losing this much time in each step."""
@@ -107,6 +84,24 @@ def is_under_profiler(workload: Workload) -> bool:
     )
     waits_us = mean_us(workload, "idle_us") - queued_us / len(workload.times)
     return bool(waits_us > HOST_BOUND_SHARE * step_us(workload))
+
+
+def is_skewed(workload: Workload) -> bool:
+    return mean_us(workload, "step_us") > SKEWED * mean_us(workload, "typical_step_us")
+
+
+def families_us(workload: Workload) -> dict[str, float]:
+    """Own times, as means over the ranks. Without communication and copies to or from the host."""
+    times = workload.times
+    sums_us = [
+        (row.family, time_us / len(times))
+        for group in workload.groups
+        for row, time_us in zip(group.rows, group.mean_us.sum(axis=0).tolist(), strict=True)
+        if row.family != "communication"
+    ]
+    moving_us = np.nan_to_num(times["host_bytes"] / 1000 / times["host_gbps"].clip(1e-9))
+    copies_us = float(np.maximum(moving_us, times["host_transfer_us"]).mean())
+    return {name: us for name, us in _summed([*sums_us, ("memory", -copies_us)]).items() if us > 0}
 
 
 def median_rank(workload: Workload) -> int:

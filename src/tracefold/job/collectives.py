@@ -56,6 +56,7 @@ class Collective:
     unmatched: str | None
     algorithm_gbps: float | None
     bus_gbps: float | None
+    launched_on: list[int]  # the traced ranks that have it
     is_on_host: bool = False
     completes: bool = False  # as in Call, so its time tells no bandwidth
 
@@ -218,8 +219,12 @@ class WorkloadCalls:
                 tied_to=int(tied_to[at]),
             )
         counted = matcher.communicators if len(each) == world_size else {}
+        on = defaultdict(list)
+        for own in self.ranks:
+            for at in set(own.sites.tolist()):
+                on[at].append(own.calls.rank)
         collectives = [
-            _collective(keys[sites[at][0]], sites[at][1], WHY_UNMATCHED[why], sums, counted)
+            _collective(keys[sites[at][0]], sites[at][1], WHY_UNMATCHED[why], sums, counted, on[at])
             for (at, why), sums in sorted(by_site.items(), key=lambda item: item[0])
         ]
         lagging = {rank for lane, lags in matcher.lags.items() if lane[1] for rank in lags}
@@ -281,7 +286,12 @@ def _leads_ns(matches: Matches) -> Array:
 
 
 def _collective(
-    row: RowKey, call: Call, unmatched: str | None, sums: Array, whole: dict[str | None, list[int]]
+    row: RowKey,
+    call: Call,
+    unmatched: str | None,
+    sums: Array,
+    whole: dict[str | None, list[int]],
+    on: list[int],
 ) -> Collective:
     """`whole` has the ranks of the communicators that are known in full."""
     launches, duration_ns, transfer_ns = sums.tolist()
@@ -295,7 +305,9 @@ def _collective(
         *(row, call.operation, call.communicator, ranks, call.bytes),
         *(launches, duration_us, transfer_us, unmatched),
         *bandwidths_gbps(call.operation, size_bytes, ranks, transfer_us or duration_us),
-        *(bool(call.host_call), call.completes),
+        launched_on=on,
+        is_on_host=bool(call.host_call),
+        completes=call.completes,
     )
 
 

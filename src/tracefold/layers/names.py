@@ -78,7 +78,13 @@ def without_numbers(name: str, slots: Iterable[int] | None = None) -> str:
     """Remove the numbers at these positions, or all: `step_12` becomes `step`."""
     position = iter(range(len(name)))
     chosen = range(len(name)) if slots is None else set(slots)
-    shorter = _WITH_SEPARATOR.sub(lambda m: "" if next(position) in chosen else m[0], name)
+
+    def shortened(found: re.Match[str]) -> str:
+        """A word that goes on after its number keeps the separator before it."""
+        goes_on = name[found.end() : found.end() + 1].isalpha()
+        return found[0] if next(position) not in chosen else found[1] * goes_on
+
+    shorter = _WITH_SEPARATOR.sub(shortened, name)
     return name if shorter == name else re.sub(r"\(\)|\[\]", "", shorter).strip(" _:") or "#"
 
 

@@ -178,8 +178,8 @@ def overlapping_steps(folded: Folded) -> Iterator[Finding]:
                 "overlapping_runs",
                 "warning" if is_marked else "info",
                 f'The steps of "{workload.title}" overlap on the GPU: one ends every '
-                f"{duration(every_us)}, but each spans {duration(total_us)}. So Total is more than "
-                "a step takes, and its gaps (Space) hold other steps' work.",
+                f"{duration(every_us)}, but each spans {duration(total_us)}. So the table's Total "
+                "is more than a step takes, and its gaps hold other steps' work.",
                 problem=workload.title,
             )
 

@@ -1,10 +1,10 @@
 """The findings on a whole experiment. Where their priority is equal, they keep this order."""
 
 from tracefold.core.findings import Finding, in_order
-from tracefold.efficiency.layers.findings import doubts, headroom
+from tracefold.efficiency.layers.findings import doubts
 from tracefold.efficiency.layers.merge import LayerRoofline
 from tracefold.efficiency.mfu.counters import Counters
-from tracefold.efficiency.mfu.findings import hardware_counters, model_flops_utilisation
+from tracefold.efficiency.mfu.findings import hardware_counters, unused_flops
 from tracefold.efficiency.mfu.ranks import Efficiencies
 from tracefold.fixes.findings import not_replayed, opportunities, stragglers
 from tracefold.fixes.predict import Replays
@@ -32,16 +32,14 @@ def all_findings(
         inputs.mixed_gpus(merged),
         inputs.private_reports(merged),
         inputs.foreign_receipts(merged),
-        time.where_time_goes(merged),
         inputs.untraced_notes(merged),
         inputs.rank_notes(merged),
         ranks.scaling_limit(merged),
         time.launch_bound(merged),
         time.exposed_communication(merged),
         time.host_transfers(merged),
-        model_flops_utilisation(efficiencies),
+        unused_flops(efficiencies),
         hardware_counters(counters),
-        headroom(roofline) if roofline else (),
         time.unsteady_row(merged),
         ranks.rank_groups(merged),
         ranks.unmatched_communication(merged),

@@ -8,7 +8,7 @@ from tracefold.core.text import elided, padded, printable
 from tracefold.render.markdown import code_block, escape, markdown_table
 from tracefold.report.contents import Report
 from tracefold.report.folded import folded_lines
-from tracefold.report.story import MOST_FIXES, Story
+from tracefold.report.story import FIRST_FIXES, Story
 
 # Together they stay within the 65,536 characters of a comment on GitHub.
 MOST_FINDINGS, MOST_WORKLOADS, MOST_ROWS = 20, 20, 40
@@ -31,16 +31,16 @@ def report_markdown(report: Report) -> str:
 
 
 def _step(story: Story, module: str | None) -> Iterator[str]:
-    world, mfu = story.world, f"MFU {story.mfu or 'unknown'}"
+    world, mfu = story.world, f", MFU {story.mfu}" * bool(story.mfu)
     title = escape(story.workload.title)
-    yield f"**Workload {title}: {duration(story.step_us)} {story.per_step}, {mfu}**"
+    yield f"**Workload {title}: {duration(story.step_us)} {story.per_step}{mfu}**"
     facts = [
         f"World size {world.world_size:,}" + ", on one shared GPU" * world.shares_a_gpu,
         story.gpu,
         story.timed_steps,
         module and f"only the range {module}",
     ]
-    yield _sentence(", ".join(filter(None, facts))) + "."
+    yield _sentence(f"{', '.join(filter(None, facts))}. {story.caveat}".strip())
     rows = [[p.name, duration(p.time_us), f"{story.share(p.time_us):.1%}"] for p in story.parts]
     if story.profiler_us:
         rows.append(["added by the profiler", duration(story.profiler_us), ""])
@@ -51,17 +51,17 @@ def _fixes(story: Story, findings: Sequence[Finding]) -> Iterator[str]:
     yield "### What to fix first"
     if story.fixes[1:]:
         yield "Gains overlap, so do not add them up."
-    for number, fix in enumerate(story.fixes[:MOST_FIXES], 1):
-        gain = f"{story.gain_line(fix)}:"
-        yield f"{number}. **{gain}** {_sentence(str(fix.advice()))}"
+    for number, fix in enumerate(story.first_fixes, 1):
+        gain = _sentence(story.gain_line(fix))
+        yield f"{number}. **{gain}.** {_sentence(fix.advice().sentences)}"
         if fix.change:
             yield "\n".join(f"   {line}" for line in code_block(fix.change).split("\n"))
-    if rest := story.fixes[MOST_FIXES:]:
-        yield f"{len(rest):,} more are in opportunities.csv."
+    if story.later_fixes:
+        yield f"opportunities.csv has {len(story.later_fixes):,} more."
     if story.plan:
         yield _sentence(story.plan_text)
     if not story.fixes:
-        texts = [finding.text for finding in story.uncosted(findings)[:MOST_FIXES]]
+        texts = [finding.text for finding in story.uncosted(findings)[:FIRST_FIXES]]
         yield from map(_sentence, texts or [f"{story.longest_kernel} {story.why_no_fix}".strip()])
 
 
@@ -83,11 +83,11 @@ def _workloads(stories: Sequence[Story], count: int) -> Iterator[str]:
             duration(story.step_us),
             story.mfu or "-",
             f"{story.share(story.idle_us):.0%}",
-            story.fixes[0].gain_text if story.fixes else "-",
+            story.first_gain,
         ]
         for story in stories[:MOST_WORKLOADS]
     ]
-    yield _table(["Workload", "World size", "Step", "MFU", "Idle", "First fix gains"], rows)
+    yield _table(["Workload", "World size", "Step", "MFU", "Idle", "First fix"], rows)
     if count > len(rows):
         yield f"{count - len(rows):,} more are in totals.csv."
 

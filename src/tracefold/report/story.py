@@ -13,7 +13,9 @@ from tracefold.job.breakdown import (
     IDLE_CAUSES,
     Idle,
     Kernels,
+    families_us,
     idle_of,
+    is_skewed,
     is_under_profiler,
     kernels_of,
     mean_us,
@@ -22,19 +24,22 @@ from tracefold.job.breakdown import (
 )
 from tracefold.job.groups import RowKey
 from tracefold.job.world import Workload, World
+from tracefold.kernels.model import family_name
 from tracefold.render.budget import MAX_WORKLOADS
 from tracefold.traces.model import MEMCPY
 
-MOST_FIXES = 8
+MOST_FIXES, FIRST_FIXES, MOST_FAMILIES = 8, 4, 6
 LEAST_SHARE = 0.0005
-_SMALL_SHARE = 0.01
+_SMALL_SHARE, _SMALL_FAMILY = 0.01, 0.03
+_OTHER_DTYPE = 0.05
 
 
 @dataclass(frozen=True)
 class BarPart:
-    kind: str  # "compute", "exposed", "ahead", "idle", or the name of an idle cause
+    kind: str  # "compute", "transfer", "exposed", "idle" or "ahead"
     name: str
     time_us: float
+    detail: str = ""  # the family, or the idle cause
 
 
 @dataclass(frozen=True)
@@ -80,6 +85,9 @@ class Story:
             count = max(map(len, untraced.steps_us.values()))
             return f"mean of {count} untraced steps" + " after the traced ones" * untraced.is_after
         count = int(self.workload.times["steps"].max())
+        if is_skewed(self.workload):
+            typical_us = self.workload.program_times["typical_step_us"].max()
+            return f"mean of {count:,} timed steps, whose median is {duration(typical_us)}"
         return f"mean of {count:,} timed steps" if count > 1 else "one timed step"
 
     @property
@@ -101,17 +109,18 @@ class Story:
     @property
     def mfu(self) -> str | None:
         own = self.efficiency
-        return None if own.mfu is None else f"{'≥ ' * bool(own.is_lower_bound)}{own.mfu:.1%}"
+        if own.mfu is None:
+            return None
+        return f"{'≥ ' * bool(own.is_lower_bound)}{own.mfu:.{1 if own.mfu >= 0.001 else 3}%}"
 
     @property
     def figures(self) -> list[tuple[str, str]]:
         """Those beside the step time, with their units. A decode step is judged by its traffic."""
         own, per_gpu = self.efficiency, " per GPU" * (len(self.workload.times) > 1)
         least = "≥ " * bool(own.is_lower_bound)
-        flops = [
-            (self.mfu, "MFU"),
-            (own.tflops and least + rate(own.tflops), f"TFLOP/s{per_gpu}"),
-        ]
+        flops = [(self.mfu, "MFU")]
+        if own.tflops and not self.mfu:
+            flops = [(least + rate(own.tflops), f"TFLOP/s{per_gpu}")]
         tokens = [(own.tokens_per_s and f"{own.tokens_per_s:,.0f}", f"tokens/s{per_gpu}")]
         figures = flops + tokens
         if own.sequence_tokens_per_s:
@@ -119,7 +128,7 @@ class Story:
                 (own.mbu and f"{least}{own.mbu:.0%}", "of the bandwidth"),
                 *tokens,
                 (rate(own.sequence_tokens_per_s), "tokens/s per sequence"),
-                flops[0],
+                (self.mfu, "MFU"),
             ]
         return [(figure, unit) for figure, unit in figures if figure]
 
@@ -131,25 +140,32 @@ class Story:
         return "" if self.mfu else "MFU"
 
     @property
-    def why_unknown(self) -> str:
-        note = self.efficiency.note
-        return "the trace has no shapes or FLOP counts" if note == NO_WORK else note
+    def caveat(self) -> str:
+        """On the figure that the step is judged by, as a sentence."""
+        own = self.efficiency
+        note = "the trace has no shapes or FLOP counts" if own.note == NO_WORK else own.note
+        if self.unknown:
+            return f"The {self.unknown} is unknown" + f": {note}" * bool(note) + "."
+        notes = [note] * bool(note)
+        if own.mfu and own.mfu_of_dtype and abs(own.mfu_of_dtype / own.mfu - 1) > _OTHER_DTYPE:
+            notes.insert(0, f"of the 16-bit peak, and {own.mfu_of_dtype:.1%} of its own dtypes'")
+        return f"MFU: {'; '.join(notes)}." if notes else ""
 
-    @property
+    @cached_property
     def parts(self) -> list[BarPart]:
         """Means over the ranks, which add up to the step."""
         own_us, exposed_us, transfer_us = (
             mean_us(self.workload, c) for c in ("step_us", "exposed_us", "host_transfer_us")
         )
         idle = [
-            BarPart(cause.name.lower(), f"idle: {IDLE_CAUSES[cause]}", time_us)
+            BarPart("idle", f"idle: {IDLE_CAUSES[cause]}", time_us, cause.name.lower())
             for cause, time_us in self.idle.causes_us.items()
         ]
         if (small := [part for part in idle if self.share(part.time_us) < _SMALL_SHARE])[1:]:
             name = "idle: other causes" if len(idle) > len(small) else "idle"
             idle[-len(small) :] = [BarPart("idle", name, sum(part.time_us for part in small))]
         parts = [
-            BarPart("compute", "compute", own_us - exposed_us - transfer_us - self.idle_us),
+            *self._compute(own_us - exposed_us - transfer_us - self.idle_us),
             BarPart("transfer", "copies between host and GPU", transfer_us),
             BarPart("exposed", "exposed communication", exposed_us),
             *idle,
@@ -157,29 +173,58 @@ class Story:
         ]
         return [part for part in parts if self.share(part.time_us) >= LEAST_SHARE]
 
+    def _compute(self, compute_us: float) -> list[BarPart]:
+        """By family. Kernels that run side by side share their time in proportion."""
+        times_us = families_us(self.workload)
+        scale = min(1, compute_us / (sum(times_us.values()) or 1))
+        parts = [
+            BarPart("compute", family_name(family), scale * time_us, family)
+            for family, time_us in times_us.items()
+            if family != "other" and self.share(scale * time_us) >= _SMALL_FAMILY
+        ][:MOST_FAMILIES]
+        rest_us = compute_us - sum(part.time_us for part in parts)
+        return [
+            *parts,
+            BarPart("compute", "other kernels" if parts else "compute", rest_us, "other"),
+        ]
+
     @property
     def fixes(self) -> list[Opportunity]:
         return self.replay.opportunities
 
     @property
-    def plan(self) -> list[tuple[str, float]]:
-        """Each fix's name, and the step after it. A single one is no plan."""
-        plan = self.replay.plan if self.replay.plan[1:] else []
-        return [(each.fix.name, self.step_us - each.gain_ns / 1000) for each in plan]
+    def first_fixes(self) -> list[Opportunity]:
+        """One that only says where time goes is among them if it may gain more than the first."""
+        return [
+            fix
+            for fix in self.fixes[:MOST_FIXES]
+            if fix.is_named or fix.gain_ns >= self.fixes[0].gain_ns
+        ][:FIRST_FIXES]
 
     @property
-    def plan_times(self) -> str:
-        is_at_most = any(each.fix.is_at_most for each in self.replay.plan)
-        return f"with the {'shortest possible' if is_at_most else 'predicted'} step after each fix"
+    def later_fixes(self) -> list[Opportunity]:
+        first = set(map(id, self.first_fixes))
+        return [fix for fix in self.fixes if id(fix) not in first]
+
+    @property
+    def first_gain(self) -> str:
+        return f"{self.fixes[0].kind}: {self.fixes[0].gain_text}" if self.fixes else "-"
+
+    @property
+    def plan(self) -> list[tuple[Opportunity, float]]:
+        """Each fix, and the step after it. A single one is no plan."""
+        plan = self.replay.plan if self.replay.plan[1:] else []
+        return [(each.fix, self.step_us - each.gain_ns / 1000) for each in plan]
 
     @property
     def plan_text(self) -> str:
-        steps = (f"{name} → {duration(after_us)}" for name, after_us in self.plan)
-        return f"Best order, {self.plan_times}: {', '.join(steps)}."
+        which = "shortest possible" if any(fix.is_at_most for fix, _ in self.plan) else "predicted"
+        steps = (f"{fix.name} → {duration(after_us)}" for fix, after_us in self.plan)
+        return f"Best order, with the {which} step after each fix: {', '.join(steps)}."
 
     def gain_line(self, fix: Opportunity) -> str:
-        ends = f"; {fix.range_text}" * bool(fix.range_text)
-        return f"Gain {fix.gain_text} ({self.share(fix.gain_us):.0%}{ends})"
+        ends = f" ({fix.range_text})" * bool(fix.range_text)
+        return f"{fix.name} saves {fix.gain_text}{ends}, {self.share(fix.gain_us):.0%} of the step"
 
     def is_about(self, finding: Finding) -> bool:
         return (finding.world_size, finding.problem) == (
@@ -197,12 +242,14 @@ class Story:
         return [each for each in own if each.kind == "straggler" and self.is_about(each)]
 
     def other_findings(self, findings: Sequence[Finding]) -> list[Finding]:
-        """Those that the list of fixes does not say already."""
+        """Without what the bar and the fixes say. Of other workloads' fixes, only the first."""
         told = self.uncosted(findings)
         return [
             each
             for each in findings
-            if each not in told and self.fix_of(each) not in range(MOST_FIXES)
+            if each not in told and each.kind != "launch_bound"
+            if (each.kind, each.severity) != ("above_roof", "info")
+            if each.fix is None or (each.fix == 0 and not self.is_about(each))
         ]
 
     @property

@@ -11,16 +11,16 @@ from tracefold.report.contents import Report
 from tracefold.report.folded import folded_lines
 from tracefold.report.full_tree import full_tree
 from tracefold.report.query import query_sums
-from tracefold.report.story import Story
+from tracefold.report.story import FIRST_FIXES, Story
 
 # With the line that names the page, 80. The sums of a query come on top.
 MOST_LINES = 79
 WIDTH, BAR_WIDTH, NAME_WIDTH = 100, 60, 74
-LINES_OF_A_TEXT, LINES_OF_FINDINGS = 5, 18
-FIRST_FIXES, MOST_WORKLOADS, MOST_FINDINGS = 3, 7, 20
-GLYPHS = {"compute": "█", "transfer": "▓", "exposed": "▒", "ahead": " "}
+LINES_OF_A_TEXT, LINES_OF_FINDINGS = 5, 14
+MOST_WORKLOADS, MOST_FINDINGS = 7, 20
+# For each kind of the bar's parts, in their order.
+GLYPHS = {"compute": "█▄▆▂▇▃▅", "transfer": "▓", "exposed": "▒", "idle": "░·:~-'", "ahead": " "}
 PROFILER_GLYPH = "+"
-IDLE_GLYPHS = "░·:~-'"
 
 
 def report_text(report: Report, query: Sequence[str]) -> str:
@@ -85,7 +85,6 @@ def _step(story: Story, merged: Merged) -> Iterator[str]:
     figures = [f"MFU {story.mfu}"] if story.mfu else []
     if story.efficiency.decodes:
         figures = [" ".join(each) for each in story.figures[: 1 if story.unknown else 2]]
-    figures += [f"{story.unknown} unknown"] * bool(story.unknown)
     step = f"{_short(story.workload.title, 50)}: {duration(story.step_us)} {story.per_step}"
     yield ", ".join([step, *figures])
     facts = [
@@ -95,8 +94,9 @@ def _step(story: Story, merged: Merged) -> Iterator[str]:
         merged.context.settings.module and f"only the range {merged.context.settings.module}",
     ]
     yield _short(", ".join(filter(None, facts)), WIDTH)
-    idle_glyphs = iter(IDLE_GLYPHS)
-    parts = [(GLYPHS.get(part.kind) or next(idle_glyphs), part) for part in story.parts]
+    yield from _wrapped("", _short(story.caveat, 2 * WIDTH - 20), 0)
+    glyphs = {kind: iter(own) for kind, own in GLYPHS.items()}
+    parts = [(next(glyphs[part.kind]), part) for part in story.parts]
     bar, reached_us = "", 0.0
     width = round(BAR_WIDTH / (1 + story.share(story.profiler_us)))
     for glyph, part in parts:
@@ -114,18 +114,17 @@ def _step(story: Story, merged: Merged) -> Iterator[str]:
 
 def _fixes(story: Story, findings: Sequence[Finding]) -> Iterator[str]:
     yield "What to fix first" + " (gains overlap, so do not add them up)" * bool(story.fixes[1:])
-    texts = [(f"{story.gain_line(fix)}: {fix.advice()}", fix.change) for fix in story.fixes] or [
-        (finding.text, None) for finding in story.uncosted(findings)
-    ]
-    for number, (text, change) in enumerate(texts[:FIRST_FIXES], 1):
-        yield from _wrapped(f" {number}. ", text, 4)
-        if change:
-            yield from _wrapped(" " * 6, change, 8)
-    if rest := texts[FIRST_FIXES:]:
-        yield f"    The page has {len(rest):,} more."
+    for number, fix in enumerate(story.first_fixes, 1):
+        yield _short(f" {number}. {story.gain_line(fix)}", WIDTH)
+        yield from _wrapped(" " * 6, fix.change or "", 8)
+        yield from _wrapped(" " * 4, fix.advice().sentences, 4)
+    if story.later_fixes:
+        yield f" The page has {len(story.later_fixes):,} more."
     if story.plan:
         yield from _wrapped(" ", story.plan_text, 4)
-    if not texts:
+    for number, finding in enumerate(uncosted := story.uncosted(findings)[:FIRST_FIXES], 1):
+        yield from _wrapped(f" {number}. ", finding.text, 4)
+    if not story.fixes and not uncosted:
         yield from _wrapped(" ", f"{story.longest_kernel} {story.why_no_fix}", 1)
 
 
@@ -143,7 +142,7 @@ def _findings(findings: Sequence[Finding]) -> list[str]:
 def _workloads(stories: Sequence[Story], count: int) -> list[str]:
     if count < 2:
         return []
-    cells = [["Workload", "World size", "Step", "Of the time", "MFU", "Idle", "First fix gains"]]
+    cells = [["Workload", "World size", "Step", "Of the time", "MFU", "Idle", "First fix"]]
     cells += (
         [
             f" {_short(story.workload.title, 40)}",
@@ -152,7 +151,7 @@ def _workloads(stories: Sequence[Story], count: int) -> list[str]:
             story.time_share,
             story.mfu or "-",
             f"{story.share(story.idle_us):.0%}",
-            story.fixes[0].gain_text if story.fixes else "-",
+            story.first_gain,
         ]
         for story in stories[:MOST_WORKLOADS]
     )

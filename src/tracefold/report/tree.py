@@ -14,6 +14,7 @@ from tracefold.rank.summary import Summary
 
 INDENT = "|--"
 CLOSING_ROWS = {"Overlap": "overlap_us", "Space": "space_us", "Total": "total_us"}
+CORRECTION = "First-step correction"
 
 
 @dataclass(frozen=True)
@@ -32,10 +33,10 @@ def step_rows(summary: Summary) -> dict[str, Array]:
     step_us, their_total_us = (_means(timed, column) for column in ("step_us", "total_us"))
     rows = {
         "Between steps": step_us - their_total_us,
-        "Untimed runs": their_total_us - _means(steps, "total_us"),
+        CORRECTION: their_total_us - _means(steps, "total_us"),
         "Step time": step_us,
     }
-    return {name: us for name, us in rows.items() if name != "Untimed runs" or us.round(1).any()}
+    return {name: us for name, us in rows.items() if name != CORRECTION or us.round(1).any()}
 
 
 def closing_rows(summary: Summary) -> dict[str, Array]:

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from tracefold.efficiency.layers.findings import above_roof, uncounted_share
+from tracefold.efficiency.layers.findings import above_roof
 from tracefold.efficiency.layers.merge import LayerRoofline
 from tracefold.efficiency.layers.output import layers_page_data
 from tracefold.efficiency.roofline.place import worth_drawing
@@ -44,14 +44,12 @@ def roofline_data(roofline: LayerRoofline | None) -> msgspec.Raw | None:
     points = _in_turns(
         sorted(data["points"], key=lambda p: (not p["is_named"], -(p["time_us"] or 0)))
     )
-    uncounted = uncounted_share(roofline)
     layers = _in_turns([layer for layer in data["layers"] if layer["saving_us"]], MAX_RANKED_LAYERS)
     return fit(
         lambda count: {
             "points": [{key: _short(p.get(key)) for key in _POINT} for p in points[:count]],
             "layers": [{key: _short(each[key]) for key in _LAYER} for each in layers[:count]],
             "leftOut": len(points[count:]),
-            "uncounted": uncounted,
             "roofs": data["roofs"],
             "warnings": list(map(clipped, data["warnings"][:_MAX_WARNINGS])),
         },

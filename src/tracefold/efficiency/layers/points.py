@@ -138,7 +138,7 @@ def _point(total: _Sum, workload: str, layer: tuple[str, ...], alone: bool) -> P
     operation = f"{listed} {cost.shape}".strip()
     brief = {"attention": "attention", UNCOUNTED: UNCOUNTED}.get(cost.kind, operation)
     if cost.kind == "light" and len(names) > 1:
-        brief = "light operators"
+        brief = "elementwise"
     part = brief if layer and not alone else ""
     notes = sorted(filter(any, total.time_by_note), key=lambda note: -total.time_by_note[note])
     return Point(

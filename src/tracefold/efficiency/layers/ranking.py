@@ -138,7 +138,7 @@ def _labelled(points: list[Point]) -> list[Point]:
         # A layer of many GEMMs, such as `backward`, needs their shapes to tell them apart.
         few = in_layer[point.extra["world_size"], point.series, point.layer] <= _FEW_POINTS
         if point.part and (point.nominal or few):
-            short = outer + point.layer[-1] + " (light)" * point.nominal
+            short = outer + point.layer[-1] + " (elementwise)" * point.nominal
         total_us = totals[point.extra["world_size"], point.series]
         share = total_us and (point.time_us or 0) / total_us
         shown.append(replace(point, label=label, short_label=short, share=share))

@@ -2,66 +2,18 @@
 
 from collections.abc import Iterator
 
-from tracefold.core.findings import Finding, duration, path_text, rate
+from tracefold.core.findings import Finding, duration, path_text
 from tracefold.efficiency.mfu.counters import CounterRates, Counters, MeasuredKernel
-from tracefold.efficiency.mfu.ranks import NO_WORK, PART_OF_STEP, Efficiencies
-from tracefold.efficiency.mfu.step import LOSSES, Efficiency
+from tracefold.efficiency.mfu.ranks import Efficiencies
 
 _NOTABLE_SHARE = 0.01
-_OTHER_DTYPE = 0.05
 _MOSTLY_POOLED = 0.25
 _PROFILED_KERNELS = 2
 _WELL_USED = 0.8
 
 
-def model_flops_utilisation(efficiencies: Efficiencies) -> Iterator[Finding]:
-    """For the longest workload and the shortest, at the largest world size."""
-    for text in efficiencies.unused:
-        yield Finding("unused_flops", "warning", text)
-    told = {
-        key: mean
-        for key, mean in efficiencies.means().items()
-        if (mean.tokens_per_s and not mean.decodes) or mean.note not in (NO_WORK, PART_OF_STEP)
-    }
-    largest = max((world_size for world_size, _ in told), default=0)
-    titles = [title for world_size, title in told if world_size == largest]
-    titles.sort(
-        key=lambda title: (told[largest, title].tflops is None, -told[largest, title].step_us)
-    )
-    known = [title for title in titles if told[largest, title].tflops is not None]
-    for title in titles[:1] + known[1:][-1:]:
-        text = _efficiency_text(title, told[largest, title], " per GPU" * (largest > 1))
-        yield Finding("mfu", "info", text, largest, problem=title)
-
-
-def _efficiency_text(title: str, mean: Efficiency, per_gpu: str) -> str:
-    least, note = "at least " * bool(mean.is_lower_bound), mean.note
-    rates = [] if mean.tflops is None else [f"{least}{rate(mean.tflops)} TFLOP/s"]
-    rates += [f"{mean.tokens_per_s:,.0f} tokens/s"] if mean.tokens_per_s else []
-    if mean.decodes and mean.mbu is not None:
-        rates = [f"{least}{mean.mbu:.1%} of the memory's bandwidth", *rates[::-1]]
-    reaches = f"{title} reaches {' and '.join(rates)}{per_gpu}"
-    if mean.mfu is None:
-        return f"{f'{reaches}, but' if rates else title} has no MFU: {note}."
-    text = f"{reaches}, an MFU of {least}{mean.mfu:.1%}."
-    if mean.mfu_of_dtype and abs(mean.mfu_of_dtype / mean.mfu - 1) > _OTHER_DTYPE:
-        text += f" That is of the 16-bit peak, and {mean.mfu_of_dtype:.1%} of its own dtypes'."
-    text += f" {note[0].upper()}{note[1:]}." if note else ""
-    if not mean.decodes and mean.mbu and mean.mbu > max(2 * mean.mfu, 0.1):
-        text += f" Its traffic needs {mean.mbu:.0%} of the memory's bandwidth."
-    if mean.at_peak_us is None:
-        return text
-    losses = sorted(
-        ((getattr(mean, column), what) for column, what in LOSSES.items()), reverse=True
-    )
-    listed = [
-        f"{what} {duration(us)}" for us, what in losses if us >= _NOTABLE_SHARE * mean.step_us
-    ]
-    rest = f" The rest: {'; '.join(listed)}." if listed else ""
-    return (
-        f"{text} At their dtype's peak, its FLOPs would take {duration(mean.at_peak_us)} of the "
-        f"step's {duration(mean.step_us)}.{rest}"
-    )
+def unused_flops(efficiencies: Efficiencies) -> Iterator[Finding]:
+    return (Finding("unused_flops", "warning", text) for text in efficiencies.unused)
 
 
 def hardware_counters(counters: Counters) -> Iterator[Finding]:

@@ -26,7 +26,7 @@ from tracefold.fixes.operations import (
     is_softmax,
     total_ns,
 )
-from tracefold.fixes.opportunity import Advice
+from tracefold.fixes.opportunity import Advice, time_text
 from tracefold.fixes.rates import HALF, WIDE, Rates
 from tracefold.fixes.rewrite import Rewrite, if_faster, taken
 
@@ -89,12 +89,15 @@ class MixedPrecision(Rewrite):
         heavy, half = self.those(*HEAVY), self.rates.half
         main = [k for k in NAMES if total_ns(self.those(k)) >= NOTABLE * total_ns(heavy)]
         dtype = max(WIDE, key=lambda dtype: total_ns(e for e in heavy if e.dtype == dtype))
+        light_ns, least_ns = total_ns(self.those(LIGHT)), NOTABLE * total_ns(heavy)
         slow, fast = (rate(self.rates.peak_tflops(each)) for each in (dtype, half))
         return Advice(
             f"{' and '.join(NAMES[kind] for kind in main)} run in {dtype.replace('tf', 'TF')}, for "
-            f"{taken(heavy)}. This GPU's peak is {slow} TFLOP/s in that, and {fast} in {half}, "
-            "which also halves the bytes to move.",
-            "Use mixed precision"
+            f"{taken(heavy)}"
+            + f", and memory-bound kernels for {time_text(light_ns)}" * (light_ns > least_ns)
+            + ".",
+            f"In {half} this GPU's peak is {fast} TFLOP/s rather than {slow}, and there are half "
+            "as many bytes to move. Use mixed precision"
             + ", with a scaled loss (torch.amp.GradScaler)"
             * (half == "fp16" and self.framework == Framework.PYTORCH)
             + ". It changes results, so compare the loss.",

@@ -74,15 +74,19 @@ class Compile(Rewrite):
                 "break leaves them out.",
             )
         also = [
-            f"{verb} ({time_text(time_ns)})"
-            for kind, verb in ((GEMM, "pads unaligned GEMMs"), (LAYOUT, "drops transposes"))
+            (f" {name} take {time_text(time_ns)} more.", f", {verb}")
+            for kind, name, verb in (
+                (GEMM, "Unaligned GEMMs", "pads the GEMMs"),
+                (LAYOUT, "Transposes", "drops the transposes"),
+            )
             if (time_ns := total_ns(self.those(kind))) > NOTABLE * self.gpu_saved_ns
         ]
         return Advice(
-            f"{kernels} take {taken(light)}, and hand their results to each other through memory.",
-            "Compile the model, with its loss, to fuse them."
-            + f" That also {' and '.join(also)}." * bool(also)
-            + " The first step takes a minute or so, and rounding changes a little.",
+            f"{kernels} take {taken(light)}, and hand their results to each other through memory."
+            + "".join(cause for cause, _ in also),
+            f"Compile the model, with its loss. That fuses them{''.join(verb for _, verb in also)}"
+            f"{',' * bool(also)} and changes rounding a little. The first step takes a minute or "
+            "so.",
         )
 
 

@@ -12,11 +12,11 @@ from tracefold.job.replay.scenario import has
 from tracefold.timeline.model import Cause, Trait
 
 FEWEST_LAUNCHES = 10
-AS_GRAPH = "Replay it as a CUDA graph, or give each kernel more work."
+AS_GRAPH = "Replay the step as a CUDA graph, or give each kernel more work."
 REMEDIES = {
     Framework.PYTORCH: (
-        "Replay it as a CUDA graph, with torch.compile or torch.cuda.graph, or give each kernel "
-        "more work.",
+        "Replay the step as a CUDA graph, with torch.compile or torch.cuda.graph, or give each "
+        "kernel more work.",
         'model = torch.compile(model, mode="reduce-overhead")',
     ),
     Framework.JAX: (

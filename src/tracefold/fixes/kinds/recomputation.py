@@ -67,7 +67,8 @@ class Recomputation(Rewrite):
         )
         return Advice(
             f"checkpointing runs the forward pass again during backward: {what} are repeated "
-            f"{rate_text(sum(each.calls for each in repeats))} times, for {taken(repeats)}.",
+            f"{rate_text(sum(each.calls for each in repeats))} times, for {taken(repeats)}, "
+            "and so are the kernels between them and the host's work.",
             "If the activations fit, turn it off, or keep it for only some layers. That needs more "
             "memory.",
         )

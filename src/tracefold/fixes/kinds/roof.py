@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 
@@ -20,8 +21,18 @@ LEAST_WITHOUT_FORMULA = 0.05  # of the step
 
 
 @dataclass(frozen=True)
-class BelowRoof(Opportunity):
-    kind, is_bound, is_named = "roof", True, False  # No kernel reaches its roof.
+class WhereTimeGoes(Opportunity):
+    is_bound, is_named = True, False
+    own: Sequence[Operation]
+
+    @property
+    def operations(self) -> Sequence[Operation]:
+        return self.own
+
+
+@dataclass(frozen=True)
+class BelowRoof(WhereTimeGoes):
+    kind = "roof"
     bound: str
     efficiency: float
     term: str  # selects just these kernels
@@ -32,19 +43,25 @@ class BelowRoof(Opportunity):
 
     def advice(self) -> Advice:
         where = f'under "{self.term}"' + f" on {rank_list(self.ranks, 4)}" * bool(self.ranks)
+        roof, remedy = "the GPU's peak FLOP/s", "larger shapes or another kernel"
+        if self.bound == "memory":
+            roof, remedy = "the memory's bandwidth", "fusing them"
         return Advice(
-            f"the kernels {where} are {self.bound}-bound, and reach {self.efficiency:.0%} "
-            "of their roof.",
-            "Fuse them, or move fewer bytes." if self.bound == "memory" else "Tune their shapes.",
+            f"the kernels {where} reach {self.efficiency:.0%} of their roof, which is {roof}.",
+            f"No kernel reaches all of it, but {remedy} may come closer.",
         )
 
 
 @dataclass(frozen=True)
-class NoFormula(Opportunity):
-    kind, is_bound, is_named = "kernel", True, False
+class NoFormula(WhereTimeGoes):
+    kind = "kernel"
     least_share = LEAST_WITHOUT_FORMULA
     operator: str
     time_ns: float
+
+    @property
+    def name(self) -> str:
+        return self.operator
 
     @property
     def fault(self) -> tuple[object, ...]:
@@ -53,8 +70,7 @@ class NoFormula(Opportunity):
     def advice(self) -> Advice:
         return Advice(
             f"{self.operator} takes {time_text(self.time_ns)} a step, most {self.where(1)}.",
-            "Its work has no formula, so all that is known of the gain is that it is less. Look "
-            "for a faster kernel, or a way to need less of it.",
+            "How much of that can go is unknown. Look for a faster kernel, or call it less often.",
         )
 
 
@@ -75,7 +91,7 @@ def find(search: Search, named: Sequence[Opportunity]) -> Iterator[Opportunity]:
         if (chosen := search.operations.edges_of(own) & ~is_replaced).any():
             sites, ranks, _, time_ns = search.locate(search.once(chosen), search.edges["work_ns"])
             gain_ns = search.gain_ns(search.scenario().scale(chosen, 0))
-            yield NoFormula(gain_ns, sites, ranks, name, time_ns)
+            yield NoFormula(gain_ns, sites, ranks, own, name, time_ns)
 
 
 def _below_roof(search: Search, is_replaced: Array) -> Iterator[Opportunity]:
@@ -98,4 +114,6 @@ def _below_roof(search: Search, is_replaced: Array) -> Iterator[Opportunity]:
                 saving.path if is_exact else layer.text,
             )
             told += 1
-            yield BelowRoof(gain_ns, sites, ranks, saving.bound, 1 - saving.share, term)
+            traced = search.operations.traced
+            own = list(compress(traced, layer.selects(site_rows([each.site for each in traced]))))
+            yield BelowRoof(gain_ns, sites, ranks, own, saving.bound, 1 - saving.share, term)

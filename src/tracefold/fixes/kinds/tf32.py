@@ -56,7 +56,7 @@ class Tf32(Rewrite):
     def advice(self) -> Advice:
         slow, fast = (rate(self.rates.peak_tflops(dtype)) for dtype in ("fp32", "tf32"))
         return Advice(
-            f"GEMMs run in full fp32, for {taken(self.touched)}. This GPU's peak is {slow} TFLOP/s "
-            f"in that, and {fast} in TF32.",
-            "Allow TF32. It changes results: a GEMM's inputs keep 10 bits of mantissa.",
+            f"GEMMs run in full fp32, for {taken(self.touched)}.",
+            f"In TF32 this GPU's peak is {fast} TFLOP/s rather than {slow}. It changes results: a "
+            "GEMM's inputs keep 10 bits of mantissa.",
         )

@@ -11,11 +11,11 @@ from tracefold.job.experiment import Merged
 from tracefold.job.groups import ranks_by_model
 from tracefold.job.scaling import on_one_model
 from tracefold.job.world import World
-from tracefold.kernels.classify import suggested_rule
 from tracefold.results.outputs import UNKNOWN_KERNELS_FILE
 
 NOTES_PER_KIND = 4
-LEAST_SHARE = 0.0005
+# Of the kernel time. The page lists smaller unknown kernels under Details.
+LEAST_SHARE = 0.01
 
 
 def broken_traces(merged: Merged) -> Iterator[Finding]:
@@ -196,12 +196,10 @@ def passed_over(merged: Merged) -> Iterator[Finding]:
 
 
 def unknown_kernels(merged: Merged) -> Iterator[Finding]:
-    if unknown := merged.unknown_kernels():
-        share = sum(share for _, share in unknown)
+    unknown = merged.unknown_kernels()
+    if (share := sum(share for _, share in unknown)) >= LEAST_SHARE:
         named = [f"{name[:80]} ({own:.1%})" for name, own in unknown[:3] if own >= LEAST_SHARE]
-        text = f"No rule knows {len(unknown)} of the kernels, with "
-        text += f"{share:.1%} of the time" if share >= LEAST_SHARE else "under 0.1% of the time"
+        text = f"{share:.1%} of the kernel time is of no known family"
         text += f": {', '.join(named)}" * bool(named)
-        text += f". {UNKNOWN_KERNELS_FILE} has a rule for each to paste"
-        text += f", such as `{suggested_rule(unknown[0][0])}`." if named else "."
+        text += f". {UNKNOWN_KERNELS_FILE} has rules to paste."
         yield Finding("unknown_kernels", "warning" if share > 0.05 else "info", text)

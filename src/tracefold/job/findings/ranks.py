@@ -67,7 +67,7 @@ def scaling_limit(merged: Merged) -> Iterator[Finding]:
     efficiency = table.efficiency(table.step_us)[-1]
     lost_us = table.lost_us(table.step_us)[-1]
     losses = [loss for loss in _losses(table)[:3] if loss[0] > 0.1 * lost_us > 0]
-    causes = "; ".join(f"{what} ({duration(time_us)})" for time_us, what, _ in losses)
+    causes = ", ".join(f"{what} ({duration(us)}{more})" for us, what, more, _ in losses)
     lowest = ", the lowest of the workloads" if len(honest) > 1 else ""
     yield Finding(
         "scaling",
@@ -78,21 +78,23 @@ def scaling_limit(merged: Merged) -> Iterator[Finding]:
         + (f" It loses {duration(lost_us)} per step, above all in {causes}." if losses else ""),
         int(table.world_sizes[-1]),
         problem=table.workload,
-        path=next((path for _, _, path in losses if path), None),
+        path=next((path for *_, path in losses if path), None),
     )
 
 
-def _losses(table: Scaling) -> list[tuple[float, str, tuple[str, ...]]]:
+def _losses(table: Scaling) -> list[tuple[float, str, str, tuple[str, ...]]]:
     """At the largest world size, largest first. Communication costs only where it is exposed."""
     computing: dict[tuple[str, ...], float] = defaultdict(float)
     talking: dict[tuple[str, ...], float] = defaultdict(float)
     for row, lost_us in zip(table.rows, table.lost_us(table.row_us)[:, -1].tolist(), strict=True):
         (talking if row.family == "communication" else computing)[row.path] += lost_us
     where = max(talking, key=talking.__getitem__, default=())
-    exposed = "exposed communication" + (f", led by {path_text(where)}" if where else "")
+    exposed_us = table.lost_us(table.exposed_us)[-1]
+    most_us = talking.get(where, 0)
+    own = f"; communication grows most under {path_text(where)}, by {duration(most_us)}"
     losses = [
-        (table.lost_us(table.idle_us)[-1], "idle time", ()),
-        (table.lost_us(table.exposed_us)[-1], exposed, where),
-        *((lost_us, path_text(path) or "no range", path) for path, lost_us in computing.items()),
+        (table.lost_us(table.idle_us)[-1], "idle time", "", ()),
+        (exposed_us, "exposed communication", own * bool(where), where),
+        *((us, path_text(path) or "no range", "", path) for path, us in computing.items()),
     ]
     return sorted(losses, key=lambda loss: -loss[0])

@@ -1,12 +1,12 @@
-"""Findings on where the time goes. Each names the workload per world size that shows it most."""
+"""Findings on lost time. Each names the workload per world size that shows it most."""
 
 from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
 
-from tracefold.core.findings import Finding, duration, path_text, rate
-from tracefold.job.breakdown import idle_of, impact_of, kernels_of, mean_us, step_us
+from tracefold.core.findings import Finding, duration, rate
+from tracefold.job.breakdown import idle_of, impact_of, is_skewed, mean_us, step_us
 from tracefold.job.experiment import Merged
 from tracefold.job.world import Workload, World
 from tracefold.timeline.model import Cause
@@ -17,8 +17,6 @@ LARGE_EXPOSURE = 0.1
 LARGE_SPREAD = 0.02
 # A row is unsteady if its standard deviation is this much of its mean.
 UNSTEADY = 0.25
-# A mean step time this many times the typical step's speaks of a few slow steps, not of each.
-SKEWED = 1.25
 WHILE = {
     Cause.HOST: "is the host's work outside CUDA",
     Cause.LAUNCH: "is launching",
@@ -27,29 +25,6 @@ WHILE = {
     Cause.ALLOCATOR: "is allocating",
     Cause.QUEUE: "passes with work already queued",
 }
-
-
-def where_time_goes(merged: Merged) -> Iterator[Finding]:
-    for world in merged.worlds:
-        workload = max(world.workloads, key=lambda workload: mean_us(workload, "kernels_us"))
-        kernels = kernels_of(workload)
-        if not (total_us := kernels.total_us):
-            continue
-        leading = [(name, us / total_us) for name, us in kernels.families_us().items()][:3]
-        shares = ", ".join(f"{share:.0%} {family}" for family, share in leading if share >= 0.005)
-        typical = (
-            f", but {duration(workload.program_times['typical_step_us'].max())} in a typical one"
-        )
-        whose = f"On rank {kernels.rank}, its" if world.ranks[1:] else "Its"
-        text = (
-            f"{_name(merged, world, workload)} takes {duration(step_us(workload))} per "
-            f"step{typical if _is_skewed(workload) else ''}. {whose} kernel time is {shares}."
-        )
-        path, path_us = kernels.largest_range()
-        if path := path if path_us >= 0.005 * total_us else ():
-            text += f" The largest range is {path_text(path)}, with {path_us / total_us:.0%} of it."
-        place = world.world_size, kernels.rank, workload.title, path or None
-        yield Finding("time_breakdown", "info", text, *place)
 
 
 def launch_bound(merged: Merged) -> Iterator[Finding]:
@@ -67,9 +42,7 @@ def launch_bound(merged: Merged) -> Iterator[Finding]:
         else:
             severity, impact = "warning", impact_of(workload, mean_us(workload, "idle_us"), True)
             typical = f"the mean step, and {_usually_idle(workload):.0%} of a typical one"
-            text += (
-                f"{typical if _is_skewed(workload) else 'each step'}. {_causes(world, workload)}"
-            )
+            text += f"{typical if is_skewed(workload) else 'each step'}. {_causes(world, workload)}"
         if idle[1:]:
             text += f" {len(idle)} of {len(world.workloads)} workloads idle over {LARGE_IDLE:.0%}."
         yield Finding(
@@ -160,13 +133,9 @@ def _causes(world: World, workload: Workload) -> str:
     return f"Of that, {', '.join(f'{share:.0%} {WHILE[cause]}' for cause, share in leading)}."
 
 
-def _is_skewed(workload: Workload) -> bool:
-    return mean_us(workload, "step_us") > SKEWED * mean_us(workload, "typical_step_us")
-
-
 def _usually_idle(workload: Workload) -> float:
     """As a share of the step. A few slow steps make no workload launch-bound."""
-    if not _is_skewed(workload):
+    if not is_skewed(workload):
         return _share(workload, "idle_us")
     return mean_us(workload, "typical_idle_us") / (mean_us(workload, "typical_step_us") or np.inf)
 

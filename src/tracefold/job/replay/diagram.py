@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from itertools import groupby
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,13 +13,20 @@ from tracefold.job.shape import JobShape
 from tracefold.timeline.model import Cause
 
 MOST_LANES, MOST_BARS_OF_A_LANE = 16, 400
+_KINDS = {Cause.GPU: "compute", Cause.COMMUNICATION: "transfer"}
+
+
+class Bar(NamedTuple):
+    start_ns: int  # from the step's start
+    end_ns: int
+    text: str
+    kind: str  # "compute", "transfer", or "host" for the host's work on the critical path
+    busy_ns: int  # without the gaps between the pieces that it joins
 
 
 @dataclass(frozen=True)
 class StepDiagram:
-    """Times count from the step's start. Each bar is (start, end, text, is communication)."""
-
-    lanes: dict[int, list[tuple[int, int, str, bool]]]  # by rank
+    lanes: dict[int, list[Bar]]  # by rank
     critical: list[tuple[int, int, int]]  # (rank, start, end)
 
 
@@ -52,21 +60,18 @@ def step_diagram(job: JobGraph, shape: JobShape, times_ns: Array) -> StepDiagram
     shown = np.flatnonzero(np.isin(job.ranks, ranks)[job.owner] & (edges["cause"] > Cause.QUEUE))
     if len(own_steps) > 2:  # Steps that were sampled apart are replayed at the same time.
         shown = shown[edges["position"][shown] != NONE]
+    shown = np.append(shown, path[edges["cause"][path] < Cause.QUEUE])
     for rank in ranks:
         own = shown[job.ranks[job.owner[shown]] == rank]
         own = own[np.unique(edges["target"][own], return_index=True)[1]]
         own = own[np.argsort(times_ns[edges["target"][own]], kind="stable")]
-        communicates = (edges["cause"][own] == Cause.COMMUNICATION).tolist()
-        texts = [job.sites[site] for site in edges["site"][own].tolist()]
-        names = [
-            s.label if t else (*s.path, "compute")[0]
-            for s, t in zip(texts, communicates, strict=True)
-        ]
-        bars = [
-            bar
-            for bar in zip(*(ns.tolist() for ns in span(own)), names, communicates, strict=True)
-            if bar[1] > bar[0]
-        ]
+        bars = []
+        for (cause, at), start, end in zip(
+            edges[["cause", "site"]][own].tolist(), *(ns.tolist() for ns in span(own)), strict=True
+        ):
+            kind, site = _KINDS.get(cause, "host"), job.sites[at]
+            text = site.label if kind == "transfer" else (*site.path, kind)[0]
+            bars += [Bar(start, end, text, kind, end - start)] * (end > start)
         lanes[rank] = _merged(bars, (until_ns - since_ns) / MOST_BARS_OF_A_LANE)
     pieces = zip(
         job.ranks[job.owner[path]].tolist(), *(ns.tolist() for ns in span(path)), strict=True
@@ -76,15 +81,21 @@ def step_diagram(job: JobGraph, shape: JobShape, times_ns: Array) -> StepDiagram
     return StepDiagram(lanes, critical[: MOST_LANES * MOST_BARS_OF_A_LANE])
 
 
-def _merged(
-    bars: list[tuple[int, int, str, bool]], fine_ns: float
-) -> list[tuple[int, int, str, bool]]:
-    """What is too fine to see joins the bar before it."""
-    merged: list[tuple[int, int, str, bool]] = []
-    for start, end, text, communicates in bars:
-        before = merged[-1] if merged and start - merged[-1][1] < fine_ns else None
-        if before and (before[2:] == (text, communicates) or end - start < fine_ns):
-            merged[-1] = (before[0], max(end, before[1]), *before[2:])
+def _merged(bars: list[Bar], fine_ns: float) -> list[Bar]:
+    """What is too fine to see joins the last bar of its kind. A transfer grows only that far."""
+    merged: list[Bar] = []
+    last: dict[str, int] = {}
+    for bar in bars:
+        before = merged[last[bar.kind]] if bar.kind in last else None
+        if before and (
+            bar.end_ns - before.start_ns < fine_ns
+            if bar.kind == "transfer"
+            else bar.start_ns - before.end_ns < fine_ns
+            and (before.text == bar.text or bar.busy_ns < fine_ns)
+        ):
+            end_ns, busy_ns = max(bar.end_ns, before.end_ns), before.busy_ns + bar.busy_ns
+            merged[last[bar.kind]] = before._replace(end_ns=end_ns, busy_ns=busy_ns)
         else:
-            merged.append((start, end, text, communicates))
+            last[bar.kind] = len(merged)
+            merged.append(bar)
     return merged

@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 
 from tracefold.core.columns import Array, encode
-from tracefold.core.findings import Finding
+from tracefold.core.findings import Finding, rank_stretches
 from tracefold.job.breakdown import median_rank
 from tracefold.job.world import World
 from tracefold.rank.summary import MAX_TIMELINE_EVENTS, DrawnAs, Summary, load_summary
@@ -80,6 +80,7 @@ def detailed_data(
     return {
         "size": world.world_size,
         "traced": len(world.ranks),
+        "spans": [(own[0], own[-1]) for own in rank_stretches(sorted(world.infos))],
         "sharedGpu": world.shares_a_gpu,
         "workloads": [clipped(title) for title in detailed.placed],
         "medianRanks": list(map(median_rank, world.workloads[:MAX_WORKLOADS])),

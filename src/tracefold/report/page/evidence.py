@@ -9,9 +9,10 @@ from typing import Any
 from urllib.parse import urlencode
 
 from tracefold.core.findings import Finding
-from tracefold.fixes.opportunity import AcrossRanks
+from tracefold.fixes.kinds.communication import ExposedTransfers
+from tracefold.fixes.opportunity import AcrossRanks, Opportunity
 from tracefold.render.budget import clipped, clipped_path
-from tracefold.report.story import MOST_FIXES, Story
+from tracefold.report.story import Story
 
 _MAX_FOCUS = 1500
 _OF_STEPS = (
@@ -33,21 +34,16 @@ _TRACES = (
 
 # The view, and the part of it.
 _EVIDENCE = {
-    "time_breakdown": ("summary", "step"),
     "exposed_communication": ("summary", "exposed"),
     "host_transfers": ("summary", "transfer"),
-    "launch_bound": ("timeline", "idle"),
     "straggler": ("ranks", "straggler {rank}"),
     "rank_groups": ("ranks", "job"),
     "missing_problem": ("ranks", "split"),
     "unmatched_communication": ("ranks", "unmatched"),
     "scaling": ("scaling", "scaling {size}"),
-    "mfu": ("roofline", "mfu"),
     "counters": ("roofline", "counters"),
     "counters_kernel": ("roofline", "counters {kernel} {path}"),
-    "roofline": ("roofline", "savings"),
     "above_roof": ("roofline", "above"),
-    "roofline_coverage": ("roofline", "uncounted"),
     "unknown_kernels": ("details", "unknown"),
     "lost_records": ("details", "coverage"),
     **dict.fromkeys(_OF_STEPS, ("details", "runs-{size}-{rank} {workload}")),
@@ -63,11 +59,11 @@ def evidence_links(finding: Finding, stories: Sequence[Story]) -> list[Link]:
     size, rank, title = finding.world_size, finding.rank, finding.problem
     story = next((story for story in stories if story.is_about(finding)), None)
     if story and (index := story.fix_of(finding)) is not None:
-        return [fix_link(story, index)] if index < MOST_FIXES else []
+        return [("Evidence", fix_link(story, story.fixes[index]))]
     place = {"world": size, "rank": rank, "workload": title and clipped(title)}
     links = []
     view, part = _EVIDENCE.get(finding.kind, ("", ""))
-    if view and (story or view not in ("summary", "timeline")):
+    if view and (story or view != "summary"):
         path = clipped_path(finding.path or ())
         at = part.format(size=size, **place, kernel=clipped(finding.kernel or ""), path=path)
         links.append(
@@ -78,9 +74,14 @@ def evidence_links(finding: Finding, stories: Sequence[Story]) -> list[Link]:
     return links
 
 
-def fix_link(story: Story, index: int) -> Link:
-    view = "ranks" if isinstance(story.fixes[index], AcrossRanks) else "timeline"
-    return view.capitalize(), story_link(story, view, at=f"fix {index}")
+def fix_link(story: Story, fix: Opportunity) -> str:
+    """To the card that lists its kernels or calls, above the view that has the rest."""
+    index = [each is fix for each in story.fixes].index(True)
+    if fix.operations:
+        rank = fix.ranks[0] if fix.ranks else story.kernels.rank
+        return story_link(story, "table", rank=rank, at=f"fix {index}")
+    is_of_ranks = isinstance(fix, AcrossRanks | ExposedTransfers) and story.world.ranks[1:]
+    return story_link(story, "ranks" if is_of_ranks else "timeline", at=f"fix {index}")
 
 
 def story_link(story: Story, view: str, **more: Any) -> str:
@@ -93,8 +94,6 @@ def _focus(finding: Finding) -> str | None:
             return "some-runs"
         case "unsteady_row":
             return focus_on(finding.path, finding.kernel, "spread")
-        case "time_breakdown":
-            return focus_on(finding.path)
     return None
 
 

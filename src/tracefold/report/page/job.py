@@ -35,7 +35,7 @@ def job_data(replay: Replay) -> dict[str, Any]:
             [
                 rank,
                 workload.shape.stage.get(rank),
-                [[*bar[:2], clipped(bar[2]), bar[3]] for bar in bars],
+                [list(bar._replace(text=clipped(bar.text))) for bar in bars],
             ]
             for rank, bars in diagram.lanes.items()
         ],

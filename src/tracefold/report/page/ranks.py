@@ -7,6 +7,7 @@ import msgspec
 import numpy as np
 
 from tracefold.core.columns import Array, encode
+from tracefold.core.findings import rank_list
 from tracefold.core.repeats import unnumbered
 from tracefold.job.stragglers import Straggler
 from tracefold.job.world import Workload, World
@@ -157,10 +158,13 @@ def _collectives(workload: Workload, most: int) -> list[dict[str, Any]]:
         {
             "path": clipped_path(each.row.path),
             "operation": each.row.kernel if each.is_on_host else each.operation,
-            "ranks": each.ranks,
+            "on": rank_list(each.launched_on, 4)
+            + f", in groups of {each.ranks}"
+            * bool(each.ranks and each.ranks < len(each.launched_on)),
             "bytes": each.bytes,
             "us": round(each.duration_us, 3),
             "transferUs": each.transfer_us and round(each.transfer_us, 3),
+            "gbps": each.algorithm_gbps and float(f"{each.algorithm_gbps:.3g}"),
             "busGbps": each.bus_gbps and float(f"{each.bus_gbps:.3g}"),
             "unmatched": each.unmatched,
         }

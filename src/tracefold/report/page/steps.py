@@ -1,24 +1,34 @@
-"""A workload's idle time and predicted gains, which the Timeline and Ranks views list."""
+"""A workload's idle time, and the evidence for each of its fixes."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from itertools import islice
 from typing import Any
 
 import msgspec
 
+from tracefold.efficiency.formulas.arguments import shape_text
+from tracefold.fixes.operations import Operation, total_ns
+from tracefold.fixes.opportunity import Opportunity
 from tracefold.job.breakdown import IDLE_CAUSES
 from tracefold.render.budget import STEPS_BYTES, clipped, clipped_path, fit
+from tracefold.report.page.evidence import focus_on
 from tracefold.report.story import LEAST_SHARE, MOST_FIXES, Story
 
-MOST_GAPS = 8
+MOST_ROWS, MOST_SHAPES = 10, 3
 
 
 def steps_data(stories: Sequence[Story]) -> msgspec.Raw:
-    return fit(lambda width: [_step(story, width) for story in stories], 400, STEPS_BYTES)
+    """Where room is short, the first story keeps all its rows."""
+    return fit(
+        lambda rows: [_step(s, rows - 1 if at else MOST_ROWS) for at, s in enumerate(stories)],
+        MOST_ROWS + 1,
+        STEPS_BYTES,
+    )
 
 
-def _step(story: Story, width: int) -> dict[str, Any]:
-    gaps = islice(story.idle.gaps_us.items(), MOST_GAPS)
+def _step(story: Story, rows: int) -> dict[str, Any]:
+    gaps = islice(story.idle.gaps_us.items(), rows)
     return {
         "size": story.world.world_size,
         "title": clipped(story.workload.title),
@@ -29,12 +39,46 @@ def _step(story: Story, width: int) -> dict[str, Any]:
         "ranksRead": story.idle.ranks_read,
         "causes": [(IDLE_CAUSES[cause], us) for cause, us in story.idle.causes_us.items()],
         "gaps": [
-            (IDLE_CAUSES[gap.cause], clipped(clipped_path(gap.path) or gap.source, width), us)
+            (IDLE_CAUSES[gap.cause], clipped_path(gap.path) or clipped(gap.source), us)
             for gap, us in gaps
             if story.share(us) >= LEAST_SHARE
         ],
-        "fixes": [
-            (clipped(fix.advice().headline, width), fix.gain_us, fix.is_at_most)
-            for fix in story.fixes[:MOST_FIXES]
+        "fixes": [_evidence(fix, rows) for fix in story.fixes[:MOST_FIXES]],
+    }
+
+
+def _evidence(fix: Opportunity, most: int) -> dict[str, Any]:
+    alike: dict[object, list[Operation]] = defaultdict(list)
+    for each in sorted(fix.operations, key=lambda each: -each.time_ns):
+        alike[each.site.path, each.site.label, each.name].append(each)
+    longest = sorted(alike.values(), key=total_ns, reverse=True)
+    return {
+        "name": fix.name,
+        "gainUs": fix.gain_us,
+        "isBound": fix.is_at_most,
+        "rows": list(map(_row, longest[:most])),
+        "rowsInAll": len(longest),
+        "us": total_ns(fix.operations) / 1000,
+        "sites": [
+            (clipped_path(site.path), clipped(site.label), clipped(site.origin))
+            for site in (() if longest else fix.sites[:most])
+            if site.label or site.source
         ],
+    }
+
+
+def _row(own: Sequence[Operation]) -> dict[str, Any]:
+    site = own[0].site
+    tensors = ([shape_text(*size) for size in each.sizes if size][:3] for each in own)
+    shapes = list(dict.fromkeys(filter(None, map(", ".join, tensors))))
+    return {
+        "path": clipped_path(site.path),
+        "focus": focus_on(site.path, site.label),
+        "operator": clipped(own[0].name),
+        "shapes": [*shapes[:MOST_SHAPES], *["…"] * bool(shapes[MOST_SHAPES:])],
+        "dtype": ", ".join(dict.fromkeys(each.dtype for each in own if each.dtype)),
+        "kernel": clipped(site.label),
+        "name": clipped(site.name, 160),
+        "launches": round(sum(each.launches for each in own), 2),
+        "us": round(total_ns(own) / 1000, 1),
     }

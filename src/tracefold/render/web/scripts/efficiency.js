@@ -1,13 +1,13 @@
 // A whole step against the GPU's peak, and what the hardware counters measured.
 
-import { at, card, DATA, duration, el, figures, fixed, grouped, hint, percent, plainTable } from "./dom.js";
+import { card, DATA, duration, el, figures, fixed, grouped, hint, percent, plainTable } from "./dom.js";
 import { sortable } from "./sort.js";
 
 /** The cards of one workload, or none where its traces tell nothing. */
 export function efficiencyCards(isHere, traced) {
   const step = DATA.efficiency.steps.find(isHere);
   const measured = DATA.efficiency.counters.find(isHere);
-  return [step && at("mfu", stepCard(step, traced)), measured && countersCard(measured, traced)];
+  return [step && stepCard(step, traced), measured && countersCard(measured, traced)];
 }
 
 const hasOtherDtype = (step) => step.mfu_of_dtype !== null && Math.abs(step.mfu_of_dtype - step.mfu) >= 0.0005;

@@ -1,6 +1,6 @@
 // The rows that a link points at, and their sum, which is the figure beside the link.
 
-import { duration, el, kernelsShare, micros, percent, plural, shortPath } from "./dom.js";
+import { duration, el, kernelsShare, micros, plural, shortPath } from "./dom.js";
 import { patternOf } from "./selection.js";
 import { ownTimesOf } from "./tree.js";
 
@@ -77,12 +77,12 @@ export function focusSum(table, { rows, text, only }, workload) {
       `, with a standard deviation of ${duration(cell.stdUs)}.`,
     ];
   }
-  const [us, allUs] = [[...rows], table.rows].map((among) => ownTimesOf(table, among)[workload]);
+  const us = ownTimesOf(table, [...rows])[workload];
   return [
     `${name}: `,
     el("b", duration(us)),
     us >= 1000 && ` (${micros(us)} µs)`,
     own.length > 1 && ` summed over ${plural(own.length, "row")}`,
-    `, ${percent(us / allUs)} of the kernel time and ${kernelsShare(us / table.stepUs[workload])} of the step.`,
+    `, ${kernelsShare(us / table.stepUs[workload])} of the step.`,
   ];
 }

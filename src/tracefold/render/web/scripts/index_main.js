@@ -2,12 +2,13 @@
 
 import "./page.js";
 import "./print.js";
-import { byId, DATA } from "./dom.js";
+import { byId, DATA, fill } from "./dom.js";
 import { currentPlace, rankName, showPlace } from "./place.js";
 import { showRanks } from "./ranks.js";
 import { showRoofline } from "./roofline.js";
 import { showScaling } from "./scaling.js";
 import { go, goAfresh, hasModifier, isTyping, land, linkTo, readState, start, state } from "./state.js";
+import { evidenceCard } from "./step.js";
 import { showSummary } from "./summary.js";
 import { tablePanel } from "./table.js";
 import { showTimeline } from "./timeline.js";
@@ -29,7 +30,7 @@ const VIEWS = new Map([
   ],
   ["timeline", [["world", "rank", "workload"], showTimeline]],
   ["ranks", [["world", "workload"], showRanks]],
-  ["scaling", [[], showScaling]],
+  ["scaling", [DATA.worlds.some((each) => each.sizeCurves.length) ? ["world"] : [], showScaling]],
   [
     "roofline",
     [
@@ -51,8 +52,9 @@ function showView() {
     tab.href = linkTo({ ...state, view: tab.dataset.view, at: null });
     tab.ariaCurrent = tab.dataset.view === view ? "page" : null;
   }
-  const place = currentPlace(view === "ranks");
+  const place = currentPlace();
   showPlace(place, parts);
+  fill(byId("evidence"), evidenceCard(place));
   show(byId(view), place);
 }
 

@@ -4,8 +4,9 @@ import { ALERT, chart, INK, legend, marks, namedTicks, plainNumbers, SERIES } fr
 import { at, card, duration, el, grouped, hint, most, percent, sum, unitOf } from "./dom.js";
 
 const MOST_NAMED_COLUMNS = 12;
-const TALKING = "#8f6bd1";
-const RANGE_COLOURS = [SERIES[0], SERIES[2], SERIES[5], SERIES[6]];
+const KIND_COLOURS = { transfer: "#8f6bd1", host: "#f2c14e" };
+const ORDER = ["host", "compute", "transfer"];
+const RANGE_COLOURS = [SERIES[0], SERIES[2], SERIES[6], SERIES[7]];
 
 /** `linkTo(rank, text)` makes a link to the rank's table. */
 export function jobCards(job, linkTo) {
@@ -50,12 +51,12 @@ function layoutCard({ rowName, sizes, stepUs, declined, cells: stored }, linkTo)
 
 function stepCard({ lanes, critical }) {
   const lane = (rank) => -lanes.findIndex(([own]) => own === rank);
-  const bars = lanes.flatMap(([rank, , own]) =>
-    own.map(([start, end, text, talks]) => ({ rank, start, end, text, talks })),
-  );
+  const bars = lanes
+    .flatMap(([rank, , own]) => own.map(([start, end, text, kind, busy]) => ({ rank, start, end, text, kind, busy })))
+    .sort((a, b) => ORDER.indexOf(a.kind) - ORDER.indexOf(b.kind));
   const ranges = [
     ...Map.groupBy(
-      bars.filter((bar) => !bar.talks),
+      bars.filter((bar) => bar.kind === "compute"),
       (bar) => bar.text,
     ),
   ];
@@ -64,7 +65,7 @@ function stepCard({ lanes, critical }) {
     .sort((a, b) => timeOf(b) - timeOf(a))
     .slice(0, RANGE_COLOURS.length)
     .map(([text]) => text);
-  const colour = (bar) => (bar.talks ? TALKING : (RANGE_COLOURS[texts.indexOf(bar.text)] ?? INK));
+  const colour = (bar) => KIND_COLOURS[bar.kind] ?? RANGE_COLOURS[texts.indexOf(bar.text)] ?? INK;
   const last = most(bars.map((bar) => bar.end)) || 1;
   const [unitUs, , unit] = unitOf(last / 1000);
   const scale = 1000 * unitUs;
@@ -87,7 +88,7 @@ function stepCard({ lanes, critical }) {
     const shape = {
       left: (bar) => bar.start / scale,
       right: (bar) => bar.end / scale,
-      top: (bar) => lane(bar.rank) + 0.36,
+      top: (bar) => lane(bar.rank) + (bar.kind === "host" ? 0 : 0.36),
       bottom: (bar) => lane(bar.rank) - 0.22,
       fill_color: colour,
       fill_alpha: 0.75,
@@ -95,7 +96,7 @@ function stepCard({ lanes, critical }) {
     };
     marks(plot, "quad", bars, shape, (bar) => [
       bar.text,
-      `${duration((bar.end - bar.start) / 1000)} on rank ${bar.rank}`,
+      `${duration(bar.busy / 1000)} on ${bar.kind === "host" ? "the host of " : ""}rank ${bar.rank}`,
     ]);
     const stretch = {
       x0: ([, start]) => start / scale,
@@ -109,12 +110,13 @@ function stepCard({ lanes, critical }) {
     legend([
       ...texts.map((text, i) => [RANGE_COLOURS[i], text]),
       ...(ranges.length > texts.length ? [[INK, "other compute"]] : []),
-      [TALKING, "transfer"],
+      [KIND_COLOURS.transfer, "transfer"],
+      [KIND_COLOURS.host, "host work that holds the job up"],
       [ALERT, "critical path"],
     ]),
     chart("A replayed step across the ranks", options, draw),
     hint(
-      "As replayed, on the ranks that set the pace. Where a lane is empty, its rank waits. ",
+      "As replayed, on the ranks that set the pace. Where a lane is empty, its GPU waits for its own host or for another rank. ",
       "Only shorter work on the critical path, underlined in red, shortens the step.",
     ),
   );

@@ -3,13 +3,9 @@
 import { byId, DATA, el, fill, grouped, notice } from "./dom.js";
 import { go, linkTo, state } from "./state.js";
 
-/**
- * What the state names, or the default for anything that it does not or that is not here.
- * To compare ranks, a world size that has several is chosen if there is one.
- */
-export function currentPlace(comparesRanks) {
-  const several = DATA.worlds.filter(({ traced }) => traced > 1);
-  const worlds = comparesRanks && several.length ? several : DATA.worlds;
+/** What the state names, or the default for anything that it does not or that is not here. */
+export function currentPlace() {
+  const { worlds } = DATA;
   const withWorkload = worlds.filter(({ workloads }) => workloads.includes(state.workload));
   const likely = withWorkload.length ? withWorkload : worlds;
   const world =
@@ -24,6 +20,8 @@ export function currentPlace(comparesRanks) {
 export const withoutWorldSize = (title) => title?.replace(/ NP\d+\b/, "");
 export const sharedGpuBadge = () => el("span.badge.warning", "ranks shared one GPU");
 export const rankName = (world, rank) => `report_np${world.size}_rank${rank}`;
+
+const isTraced = (world, rank) => world.spans.some(([first, last]) => first <= rank && rank <= last);
 
 /** To the rank's table: on this page if that has it in full, else on its own. */
 export function rankLink(world, rank, workload, focus, text = `rank ${rank}`) {
@@ -48,7 +46,8 @@ export function selector(label, key, options, chosen) {
 }
 
 function otherRank(world) {
-  const input = el("input", { type: "number", min: 0, max: world.size - 1, required: "", id: "other-rank" });
+  const oninput = () => input.setCustomValidity(isTraced(world, input.valueAsNumber) ? "" : "That rank is not in the report.");
+  const input = el("input", { type: "number", min: 0, max: world.size - 1, required: "", id: "other-rank", oninput });
   const onsubmit = (event) => {
     event.preventDefault();
     event.target.appendChild(rankLink(world, input.valueAsNumber, state.workload, null, "")).click();
@@ -95,7 +94,7 @@ export function showPlace({ worlds, world, shownRank, title }, parts) {
     isElsewhere &&
       notice(
         `This shows rank ${shownRank.rank}. `,
-        isPartial
+        isTraced(world, wanted)
           ? ["See the page of ", rankLink(world, wanted, state.workload, state.focus), "."]
           : `Rank ${wanted} is not in the report.`,
       ),

@@ -4,6 +4,7 @@ import { ALERT, chart, legend, marks, namedTicks, plainNumbers } from "./charts.
 import {
   at,
   card,
+  DATA,
   duration,
   el,
   figures,
@@ -19,10 +20,10 @@ import {
 } from "./dom.js";
 import { jobCards } from "./job.js";
 import { rankLink } from "./place.js";
-import { hasModifier } from "./state.js";
-import { gainsCard, stepOf } from "./step.js";
+import { hasModifier, linkTo, state } from "./state.js";
 
 const MAX_LISTED_RANKS = 16;
+const FEW_COLUMNS = 6;
 const PARTS = [
   ["compute_us", "compute", "#3b7dd8", "kernels and copies that do not communicate"],
   ["transfer_us", "transfer", "#2fa37c", "each collective's shortest duration over the ranks"],
@@ -39,7 +40,10 @@ export function showRanks(container, { world, workload, title }) {
   const data = world.across[workload];
   if (data.count < 2) {
     const how = "Only one rank is traced here. Give tracefold the traces of several ranks to compare them.";
-    return fill(container, card("Ranks", el("p", how)), data.collectives.length > 0 && collectivesCard(data, world));
+    const others = DATA.worlds.filter(({ traced }) => traced > 1);
+    const link = ({ size }) => [" ", el("a", { href: linkTo({ ...state, world: size, rank: null }) }, `World size ${size} →`)];
+    const text = others.length ? ["There is only one rank to show here.", others.map(link)] : how;
+    return fill(container, card("Ranks", el("p", text)), data.collectives.length > 0 && collectivesCard(data, world));
   }
   const all = data.rank.map((_, i) => i);
   const notable = new Set([...world.ranks.map(({ rank }) => rank), ...data.stragglers.slice(0, MAX_LISTED_RANKS)]);
@@ -62,7 +66,6 @@ export function showRanks(container, { world, workload, title }) {
         `Shown: ${grouped(all.length)} of ${grouped(data.count)} ranks, the notable ones and an even sample. Medians are over all; ranks.csv has each.`,
       ),
     data.slowest.length > 0 && at("straggler", stragglersCard(data, world, title)),
-    gainsCard(stepOf({ world, title })),
     ...jobCards(world.jobs[workload], (rank, text) => rankLink(world, rank, title, null, text)),
     card(
       "Compute, transfer and wait",
@@ -231,7 +234,10 @@ function heatText(data, layer, i) {
   return `${duration(layer.us[i])}, against a median of ${duration(layer.medians[data.group[i]])}`;
 }
 
-function heatTable(data, listed, heading, cellLink) {
+function heatTable(data, inOrder, heading, cellLink) {
+  // Many columns scroll, and the stragglers' must not be among those out of sight.
+  const isSlow = (i) => inOrder.length > FEW_COLUMNS && data.stragglers.includes(data.rank[i]);
+  const listed = inOrder.toSorted((a, b) => isSlow(b) - isSlow(a));
   const cell = (layer, i) => {
     const style = `background: ${heat(heatLevel(data, layer, i))}`;
     return el("td", { title: heatText(data, layer, i), style }, layer.us[i] === null ? "–" : cellLink(layer, i));
@@ -314,11 +320,10 @@ function collectivesCard({ collectives, collectivesInAll }, { unmatched }) {
   const rows = collectives.map((each) => [
     each.path || "(no range)",
     each.operation,
-    each.ranks,
+    each.on,
     each.bytes && grouped(each.bytes),
-    duration(each.us),
-    duration(each.transferUs),
-    duration(each.transferUs === null ? null : each.us - each.transferUs),
+    ...[each.us, each.transferUs, each.transferUs && each.us - each.transferUs].map((us) => el("span.figure", duration(us))),
+    figures(each.gbps),
     figures(each.busGbps),
     each.unmatched ? `not split: ${each.unmatched}` : "",
   ]);
@@ -330,7 +335,7 @@ function collectivesCard({ collectives, collectivesInAll }, { unmatched }) {
         el("p", `Over all workloads, ${percent(unmatched)} of the communication time cannot be matched across ranks.`),
       ),
     rows.length > 0 &&
-      plainTable(["<Under", "<Operation", "Ranks", "Bytes", "Per launch", "transfer", "wait", "Bus GB/s", "<"], rows),
+      plainTable(["<Under", "<Operation", "<On", "Bytes", "Per launch", "transfer", "wait", "GB/s", "Bus GB/s", "<"], rows),
     collectivesInAll === 0 && el("p", "These ranks launch no communication kernel."),
     collectivesInAll > rows.length &&
       hint(`collectives.csv has ${grouped(collectivesInAll - rows.length)} more, which are shorter.`),

@@ -39,7 +39,7 @@ export function showRoofline(container, { world, title }) {
     ];
     return fill(container, step, counters, card("Roofline", el("p", how)));
   }
-  const { roofs, leftOut, warnings, uncounted } = DATA.roofline;
+  const { roofs, leftOut, warnings } = DATA.roofline;
   const layers = DATA.roofline.layers.filter(isHere);
   const points = DATA.roofline.points
     .filter(isHere)
@@ -88,14 +88,6 @@ export function showRoofline(container, { world, title }) {
     counters,
     card(
       "The points",
-      uncounted > 0.005 &&
-        at(
-          "uncounted",
-          el(
-            "p",
-            `Over all workloads, ${percent(uncounted)} of the compute kernels' time is not on the roofline. The notes say why.`,
-          ),
-        ),
       sortable(
         plainTable(
           [
@@ -146,7 +138,6 @@ function savingsCard(layers) {
       plainTable(
         columns.map(([heading]) => heading),
         layers.map((layer) => columns.map(([, value]) => value(layer))),
-        ["savings"],
       ),
     ),
     hint(

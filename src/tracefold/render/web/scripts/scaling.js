@@ -6,7 +6,7 @@ import { selector, withoutWorldSize } from "./place.js";
 import { sizeCards } from "./sizes.js";
 import { state } from "./state.js";
 
-export function showScaling(container, { world }) {
+export function showScaling(container, { world, title: chosen }) {
   const { workloads, leftOut } = DATA.scaling;
   if (!workloads.length) {
     const how = [
@@ -16,7 +16,7 @@ export function showScaling(container, { world }) {
     ];
     return fill(container, sizeCards(world), card("Scaling", el("p", how)));
   }
-  const data = workloads.find(({ title }) => title === withoutWorldSize(state.workload)) ?? workloads.at(-1);
+  const data = workloads.find(({ title }) => title === withoutWorldSize(state.workload ?? chosen)) ?? workloads.at(-1);
   const shared = data.sizes.filter((_, i) => data.sharedGpu[i]);
   const rows = data.sizes.map((size, i) => [
     [grouped(size), data.sharedGpu[i] && [" ", el("span.badge.warning", "shared GPU")]],

@@ -71,7 +71,7 @@ export function tableCsv(table, search, inUnit, timesOf, closing, isPercent) {
     const safe = /^ *[=+\-@\t\r]/.test(text) ? `'${text}` : text;
     return /[",\r\n]/.test(safe) ? `"${safe.replaceAll('"', '""')}"` : safe;
   };
-  const lines = [["", ...table.workloads.map((workload) => field(workload.title))]];
+  const lines = [[isPercent ? "% of the step time" : "", ...table.workloads.map((workload) => field(workload.title))]];
   const add = (depth, name, times) =>
     lines.push([
       field("|--".repeat(depth) + name),

@@ -20,6 +20,7 @@ export function go(changes, step = false) {
   const url = new URL(location.href);
   url.hash = linkTo({ ...state, ...changes });
   state = readState(url.hash);
+  if (step) history.replaceState({ ...VISITED, left: document.activeElement.getAttribute("href") }, "");
   history[step ? "pushState" : "replaceState"](VISITED, "", url);
   render();
 }
@@ -72,12 +73,18 @@ export function land() {
   return true;
 }
 
+/** After Back, on the link by which the view was left. */
+function refocus(href) {
+  const link = [...document.links].find((each) => href && each.getAttribute("href") === href && each.checkVisibility());
+  link?.focus({ preventScroll: true });
+}
+
 export function start(draw) {
   render = draw;
   const restore = () => {
     state = readState();
     render();
-    if (history.state) return;
+    if (history.state) return refocus(history.state.left);
     history.replaceState(VISITED, "");
     land();
   };

@@ -1,58 +1,69 @@
-// A workload's idle time and predicted gains: the evidence for the summary's bar and fixes.
+// The evidence for the summary's bar and fixes.
 
-import { at, card, DATA, duration, el, grouped, hint, percent, plainTable } from "./dom.js";
+import { at, card, DATA, duration, el, figuresOrWhole, grouped, hint, percent, plainTable, plural, sum } from "./dom.js";
+import { linkTo, state } from "./state.js";
 
 export const stepOf = ({ world, title }) => DATA.steps.find((step) => step.size === world.size && step.title === title);
 
-export function gainsCard(step) {
-  if (!step?.fixes.length) return false;
-  const { fixes, stepUs, replayedUs } = step;
+/** Of the fix whose link was followed. One that has no place of its own is about all idle time, or all ranks. */
+export function evidenceCard(place) {
+  const step = stepOf(place);
+  const fix = step?.fixes[state.at?.match(/^fix (\d+)$/)?.[1]];
+  if (!fix) return false;
+  const { stepUs, replayedUs } = step;
   const error = Math.abs(replayedUs / stepUs - 1);
-  const rows = fixes.map(([what, gainUs, isBound]) => [
-    what,
-    el("b.figure", isBound && "up to ", duration(gainUs)),
-    percent(gainUs / stepUs),
-    el("span.figure", `${duration(stepUs)} → ${duration(stepUs - gainUs)}`),
-  ]);
-  return card(
-    "Predicted gains",
-    plainTable(
-      ["<With this fixed", "Gain", "Of the step", "Step time"],
-      rows,
-      rows.map((_, i) => `fix ${i}`),
-    ),
+  const shown = card(
+    `Evidence for ${fix.name}`,
+    fix.rows.length > 0 && operationsTable(fix, stepUs),
+    fix.sites.length > 0 && plainTable(["<Under", "<Call or kernel", "<Where"], fix.sites),
+    state.view === "timeline" && idleTable(step),
     hint(
-      "Each comes from a replay of the traced steps with that one change. ",
-      error >= 0.001 ? `With no change, the replay is off by ${percent(error, 1)}. ` : "",
-      "To try other changes, run ",
-      el("code", "tracefold whatif"),
-      ".",
+      `Replayed with this one change, the step goes from ${duration(stepUs)} to ${duration(stepUs - fix.gainUs)}`,
+      `${fix.isBound ? " at best" : ""}, which saves ${duration(fix.gainUs)} (${percent(fix.gainUs / stepUs)}). `,
+      error >= 0.001 && `With no change, the replay is off by ${percent(error, 1)}.`,
     ),
   );
+  return at(state.at, shown);
 }
 
-export function idleCard(step) {
-  if (!step?.gaps.length) return false;
+function operationsTable({ rows, rowsInAll, us }, stepUs) {
+  const figures = (each) => [el("span.figure", duration(each)), percent(each / stepUs, 1)];
+  const lines = rows.map((row) => [
+    row.path,
+    row.operator,
+    row.shapes.length ? row.shapes.map((text) => el("div", text)) : "",
+    row.dtype,
+    el("a", { href: linkTo({ ...state, at: null, focus: row.focus }), title: row.name }, row.kernel),
+    figuresOrWhole(row.launches),
+    ...figures(row.us),
+  ]);
+  const rest = rowsInAll - rows.length;
+  if (rest) lines.push(["", "", "", "", plural(rest, "shorter row"), "", ...figures(us - sum(rows.map((row) => row.us)))]);
+  if (rowsInAll > 1) lines.push(["", "", "", "", el("b", "Together"), "", ...figures(us)]);
+  return plainTable(["<Under", "<Operator", "<Shapes", "<dtype", "<Kernel", "Launches", "Per step", "Of the step"], lines);
+}
+
+export const idleCard = (step) =>
+  step?.gaps.length > 0 && !state.at?.startsWith("fix") && card("Where the GPU idles", idleTable(step));
+
+function idleTable(step) {
+  if (!step.gaps.length) return false;
   const { stepUs, idleUs, causes, gaps, ranks, ranksRead } = step;
   const shares = causes
     .filter(([, us]) => us >= 0.005 * idleUs)
-    .map(([cause, us]) => `${percent(us / idleUs)} ${cause}`);
+    .map(([cause, us]) => `${duration(us)} ${cause}`);
   const rows = gaps.map(([cause, where, us]) => [
     where || "(no range)",
     cause,
     el("span.figure", duration(us)),
     percent(us / stepUs, 1),
   ]);
-  return card(
-    "Where the GPU idles",
-    at(
-      "idle",
-      el(
-        "p",
-        "In the mean step it is idle for ",
-        el("b", duration(idleUs)),
-        `, ${percent(idleUs / stepUs)} of the step. Of that: ${shares.join(", ")}.`,
-      ),
+  return [
+    el(
+      "p",
+      "In the mean step the GPU is idle for ",
+      el("b", duration(idleUs)),
+      `, ${percent(idleUs / stepUs)} of the step: ${shares.join(", ")}.`,
     ),
     plainTable(["<The host is in", "<Cause", "Idle", "Of the step"], rows),
     hint(
@@ -60,5 +71,5 @@ export function idleCard(step) {
         `Means over ${grouped(ranks)} ranks${ranksRead < ranks ? `, divided as on ${ranksRead} of them` : ""}. `,
       "idle.csv has every gap.",
     ),
-  );
+  ];
 }

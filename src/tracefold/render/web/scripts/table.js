@@ -17,7 +17,7 @@ const CLOSING_HELP = {
   Space: "gaps between kernels",
   Total: "first start to last end",
   "Between steps": "from the previous step's end; below 0 where steps overlap",
-  "Untimed runs": "what a step with none before it adds to Total, taken out again",
+  "First-step correction": "a step with none before it has a Total, but no step time",
   "Step time": "from one step's end to the next one's",
 };
 
@@ -65,7 +65,7 @@ export function tablePanel(container) {
       el(
         "span.joined",
         button("Expand all", () => go({ open: "all", flip: null })),
-        button("Collapse all", () => go({ open: "none", flip: null })),
+        button("Collapse all", () => go({ open: "none", flip: null, each: null, focus: null })),
       ),
       el(
         "span.joined",

@@ -19,7 +19,7 @@ import {
   unitOf,
 } from "./dom.js";
 import { go, state } from "./state.js";
-import { gainsCard, idleCard, stepOf } from "./step.js";
+import { idleCard, stepOf } from "./step.js";
 import { tableOf } from "./tree.js";
 
 const MAX_RANGE_LANES = 4;
@@ -67,7 +67,6 @@ export function showTimeline(container, { world, shownRank, workload, title }) {
       at >= 0 && el("p.screen", choices.flatMap((each) => [button(each), " "])),
       stepAs(why) ? oneStep(eventsOf(world, stepAs(why), title), stepAs(why), why) : hint(whyNot()),
     ),
-    gainsCard(stepOf({ world, title })),
     idleCard(stepOf({ world, title })),
     world.traced > 1 &&
       card(
