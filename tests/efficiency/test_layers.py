@@ -72,7 +72,7 @@ def test_known_operations(command, trace):
     assert float(first["saving_us"]) == pytest.approx(
         float(rows["attention"]["time_us"]) - at_the_roof_us
     )
-    assert [first["path"]] == findings(done, "roofline")[0]["path"] == ["attention"]
+    assert first["path"] == "attention"
 
 
 def test_the_user_fills_in_what_the_trace_cannot_tell(command):
@@ -130,7 +130,6 @@ def test_an_unknown_gpu_keeps_its_points(command, tmp_path):
     done = command("report", trace)
     assert {(bool(row["tflops"]), row["roof_tflops"]) for row in done.table()} == {(True, "")}
     assert "'Next GPU'" in findings(done, "no_roof")[0]["text"]
-    assert not findings(done, "roofline")
 
 
 def test_numbered_layers_fold_in_the_ranking_and_stay_apart_in_the_table(command, tmp_path):
@@ -171,7 +170,6 @@ def test_a_layer_is_the_mean_over_ranks_that_run_it_in_different_shapes(command,
     assert layers == [("head", 200), ("experts", 115 + 15)]
     points = json.loads((done.folder / "roofline.json").read_text())["points"]
     assert [point["time_us"] for point in points if point["kind"] == "uncounted"] == [15]
-    assert f"of {130 + 200 / 4} µs of compute kernels" in findings(done, "roofline")[0]["text"]
 
 
 def test_past_the_limit_evenly_spaced_ranks_stand_for_all(command, tmp_path, monkeypatch):

@@ -41,7 +41,7 @@ def test_a_profile_with_shapes_has_the_hand_formulas_mfu(report):
     assert on_the_roofline(outcome) > 0.97
     assert step.idle_us == pytest.approx(total.idle_us)
     assert step.at_peak_us + sum(getattr(step, c) for c in LOSSES) == pytest.approx(total.step_us)
-    assert f"an MFU of {total.mfu:.1%}" in outcome.said("mfu")
+    assert f"MFU {total.mfu:.1%}" in outcome.out
 
 
 def test_mfu_rises_as_gpt_2_gets_faster(report, nsys):
@@ -208,7 +208,7 @@ def test_unknown_products_make_mfu_a_lower_bound_and_then_unknown(
     assert total.mfu == pytest.approx(expected, nan_ok=True, abs=1e-6)
     assert note in total.mfu_note if note else total.mfu_note != total.mfu_note
     # Nor is anything said of a layer by the lesser part of its time.
-    assert bool(outcome.findings("roofline")) == is_known
+    assert outcome.table("roofline_layers").saving_us.notna().any() == is_known
 
 
 def test_a_model_that_runs_in_the_optimizers_closure_is_still_the_model(report, tmp_path):
@@ -248,7 +248,7 @@ def test_given_flops_and_tokens_are_shared_among_the_ranks(report, tmp_path):
     assert steps.tokens_per_s.tolist() == pytest.approx([2e6] * 2)
     nameless = report(folder, *given)
     assert nameless.table("totals").tflops.tolist() == [500, 500]
-    assert "--device" in nameless.said("mfu")
+    assert "--device" in nameless.out
     too_many = report(folder, "--model-flops=1e13", "--device=H200")
     assert too_many.table("totals").mfu.isna().all()
 

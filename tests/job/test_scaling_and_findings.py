@@ -46,13 +46,6 @@ def test_weak_scaling(sweep, report):
     assert norm.speedup.tolist() == [1, 2, 4]
 
 
-def test_where_the_time_goes(sweep, report):
-    text = report(sweep).findings("time_breakdown")[0]["text"]
-    assert "900.0 µs per step" in text
-    assert "89% gemm, 11% norm" in text
-    assert "mlp, with 89%" in text
-
-
 def test_eager_launches_are_launch_bound_and_graphs_are_not(report):
     # parse.py's table has Space 541.0 of Total 853.5.
     assert "541.0 µs, 63%" in report(trace("prefill_eager")).said("launch_bound")

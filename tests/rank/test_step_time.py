@@ -55,7 +55,6 @@ def test_the_time_between_steps_is_a_row_but_not_in_the_tree_csv(report, tmp_pat
         ["Step time", "400.0"],
     ]
     assert outcome.tree().splitlines()[-1] == "Total,110.0"
-    assert "takes 400.0 µs per step" in outcome.said("time_breakdown")
     assert "300.0 µs, 75% of each step" in outcome.said("launch_bound")
 
 
@@ -120,5 +119,5 @@ def test_a_kernel_that_starts_early_is_charged_its_own_time(report):
     norms = outcome.kernels.query("family == 'norm'")
     # Its 10 µs, and the 1 µs after its predecessor that would otherwise be a gap.
     assert set(norms.own_us) == {11} and set(norms.mean_us) == {90}
-    # Of the 464 µs in which a kernel runs, 400 are in products and 44 in norms.
-    assert "86% gemm, 9% norm" in outcome.said("time_breakdown")
+    # Of the 464 µs in which a kernel runs, 400 are in GEMMs and 44 in norms.
+    assert "GEMM 400.0 µs" in (text := " ".join(outcome.out.split())) and "norm 44.0 µs" in text

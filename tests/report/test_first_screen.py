@@ -47,7 +47,7 @@ def test_the_terminal_keeps_to_80_lines_but_for_parse_pys_spelling(report, tmp_p
     assert report("--file-path", path).out.count("\n|--") == 100
 
 
-def test_the_largest_range_has_its_parts_and_repeats(report, tmp_path):
+def test_a_range_has_its_parts_and_repeats(report, tmp_path):
     def step(trace, rank, run):
         with trace.range("model"):
             with trace.range("head"):
@@ -58,7 +58,6 @@ def test_the_largest_range_has_its_parts_and_repeats(report, tmp_path):
             trace.kernel("loss", 20)
 
     outcome = report(save_world(tmp_path, 1, step))
-    assert "largest range is model / layers.*, with 60%" in outcome.said("time_breakdown")
     assert re.search(r"\n +layers\.\* +60\.0 µs +60\.0%", outcome.out)
 
 

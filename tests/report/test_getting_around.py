@@ -70,7 +70,7 @@ def test_the_ranks_view_fits_and_leads_to_its_figures_by_keyboard(browser, job):
         assert box["x"] + box["width"] < window["width"]
 
         page.focus(".heat a[tabindex='0']")
-        for key in ["ArrowRight"] * 20 + ["ArrowDown"]:
+        for key in ["ArrowRight", "ArrowLeft", "ArrowDown"]:
             page.keyboard.press(key)
         assert page.inner_text(":focus") == "180.0 ms"
         page.keyboard.press("Enter")
@@ -142,9 +142,10 @@ def test_roofline_tables_sort_and_no_zoom_leaves_an_axis_bare(browser, results):
         assert page.evaluate(ticks) == [310, 315, 320, 325, 330]
 
 
-def test_the_ranks_view_opens_where_there_are_ranks_and_repeats_have_numbers(browser, results):
+def test_the_ranks_view_leads_to_where_there_are_ranks_and_repeats_have_numbers(browser, results):
     with open_page(browser, results("decode_graph").folder / "index.html", "#view=ranks") as page:
-        assert page.input_value("#choose-world") == "4"
+        page.click("#ranks a:has-text('World size 4')")
+        assert page.locator(".heat").count()
         open_view(page, "table")
         page.click("text=Fold repeats")
         layers = [name for level, name, _ in table_lines(page) if not level]
@@ -179,7 +180,7 @@ def test_a_diff_blames_no_rank_that_waits_links_its_sides_and_prints_whole(brows
     assert main(["diff", *sides, "-o", str(tmp_path / "diff")]) == 0
     with open_page(browser, tmp_path / "diff/index.html") as page:
         assert "121.0 µs → 621.0 µs" in page.inner_text(".headline")
-        assert "Rank 1 now computes longest" in page.inner_text(".workload")
+        assert "rank 1 computes longer" in page.inner_text("#leading")
         lefts = page.locator(".workload th:text-is('New µs')").evaluate_all(
             "(all) => all.map((th) => th.getBoundingClientRect().left)"
         )

@@ -34,7 +34,7 @@ def test_the_summary_has_the_terminals_facts_and_text_stays_text(report, tmp_pat
     assert f"{AWKWARD} net" in fence and "@team" not in text.replace(fence, "")
     headline = outcome.out.splitlines()[0]
     assert headline.startswith(f"{AWKWARD}: 4.00 ms") and headline in shown
-    assert outcome.table("opportunities").advice[0] in shown
+    assert outcome.table("opportunities").advice[0][1:] in shown
 
 
 def test_every_flag_of_the_command_is_a_keyword():

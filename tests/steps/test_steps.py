@@ -204,7 +204,7 @@ def test_runs_that_compile_and_record_are_warmup_and_make_no_step_launch_bound(r
     assert "first 2 steps" in outcome.said("dropped_warmup")
     outcome = report(path, "--warmup-times", "0")
     assert "--warmup-times 2" in outcome.said("slow_first_run")
-    assert "but 100.0 µs in a typical one" in outcome.said("time_breakdown")
+    assert "median is 100.0 µs" in outcome.out
     assert not outcome.findings("launch_bound")
 
 

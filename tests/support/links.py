@@ -5,13 +5,10 @@ import re
 FIGURE = re.compile(r"(?<![\w.=])\d[\d,.]*(?: (?:µs|ms|s|TFLOP/s)\b|%| of [\d,]+ rows?)")
 # Which of a text's figures a link must show, where that is not just the first.
 SHOWN = [
-    ("Table", "The largest range", [-1]),
     ("Table", "is unsteady", [0, 1]),
-    ("Timeline|Ranks", r"^(saves|up to) ", [0, 1]),
-    ("Timeline|Ranks", r"Gain ", [0, 1, 2]),
-    ("Timeline|Step", "idle for|no compute beside it", [0, 1]),
+    ("Evidence", "", [0, 1]),
+    ("Step", "no compute beside it", [0, 1]),
     ("Ranks", "is a straggler", [0, 1]),
-    ("Roofline", "would save most", [1, 2]),
     ("Roofline", "above the roof", [-1]),
     ("Details", "overlap on the GPU", [1]),
     ("Details", "against a median", [0, 1]),
@@ -46,11 +43,7 @@ def wrong_landings(page):
             if re.fullmatch(link, each["link"]) and re.search(words, each["said"])
         )
         wanted = {figures[index] for index in next(matching, [0])} if figures else set()
-        shown = set(FIGURE.findall(_with_units(each["shown"])))
+        shown = set(FIGURE.findall(each["shown"]))
         if not (each["isFocused"] and each["isInView"] and wanted <= shown):
             wrong.append(each | {"wanted": wanted, "shown": each["shown"][:300]})
     return wrong, len(landings)
-
-
-def _with_units(text):
-    return re.sub(r"TFLOP/s per GPU\s+(?:≥ )?([\d,.]+)", r"\1 TFLOP/s", text)

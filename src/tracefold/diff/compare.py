@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import chain, product
 
 import numpy as np
@@ -10,6 +11,7 @@ import pandas as pd
 from scipy.sparse import csr_array
 
 from tracefold.core.columns import Array
+from tracefold.core.dtypes import SIXTEEN_BIT
 from tracefold.core.findings import Finding, in_order, path_text
 from tracefold.diff.captures import PairedCapture, match_captures, typical_first
 from tracefold.diff.findings import side_notes, table_notes
@@ -29,10 +31,16 @@ from tracefold.diff.significance import (
 from tracefold.diff.steps import OF_STEP, OF_TOTAL, by_total, compare_steps
 from tracefold.diff.times import Times, p_values
 from tracefold.diff.untraced import traced_notes
+from tracefold.efficiency.operators.kernel_names import evidence_of
+from tracefold.traces.model import MEMSET
+
+MOST_NAMED = 2  # kernels of one side of a line
+Timed = list[tuple[Row, float]]
 
 CHANGE = ["base_us", "new_us", "change_us", "significant", "change_percent", "verdict", "p_value"]
 SLOWEST = ["base_max_us", "new_max_us", "slowest_rank", "communicates"]
-KERNEL_DETAILS = ["status", "base_kernel", "family", "base_name", "new_name"]
+DTYPES = ["base_dtype", "new_dtype"]
+KERNEL_DETAILS = ["status", "base_kernel", "family", "base_name", "new_name", "label", *DTYPES]
 TOTAL_DETAILS = [
     *(f"{side}_{column}" for column in ("std_us", "runs", "ranks") for side in ROLES),
     *(f"{part}_change_us" for part in OF_TOTAL),
@@ -53,7 +61,7 @@ COLUMNS = {
     "totals": ["world_size", "problem", *CHANGE, *TOTAL_DETAILS],
     "kernels": ["world_size", "problem", "path", "kernel", *CHANGE, *SLOWEST, *KERNEL_DETAILS],
     "ranges": ["world_size", "problem", "path", *CHANGE, *SLOWEST],
-    "families": ["world_size", "problem", "family", *CHANGE, *SLOWEST],
+    "families": ["world_size", "problem", "family", *CHANGE, *SLOWEST, *DTYPES],
 }
 
 
@@ -166,12 +174,18 @@ def _compute_us(capture: PairedCapture) -> dict[int, float]:
 
 
 def _sums(base: Sequence[Row], new: Sequence[Row], base_us: Array, new_us: Array) -> _Sums:
-    lines = align_rows(base, new, base_us.tolist(), new_us.tolist())
+    times_us = base_us.tolist(), new_us.tolist()
+    lines = align_rows(base, new, *times_us)
+
+    def timed(indices: Sequence[Sequence[int]]) -> list[Timed]:
+        sides = zip((base, new), times_us, indices, strict=True)
+        return [[(rows[i], own_us[i]) for i in own] for rows, own_us, own in sides]
+
     labels = []
     ranges: dict[tuple[str, ...], tuple[list[int], list[int]]] = defaultdict(lambda: ([], []))
     families: dict[str, tuple[list[int], list[int]]] = defaultdict(lambda: ([], []))
     for line in lines:
-        labels.append(_label([base[i] for i in line.base], [new[i] for i in line.new]))
+        labels.append(_label(*timed(line)))
         for side, rows in enumerate((base, new)):
             for index in line[side]:
                 families[rows[index].family][side].append(index)
@@ -180,7 +194,10 @@ def _sums(base: Sequence[Row], new: Sequence[Row], base_us: Array, new_us: Array
     seen = {path: position for position, path in enumerate(ranges)}
     paths = sorted(ranges, key=lambda path: [seen[path[: d + 1]] for d in range(len(path))])
     labels += [{"table": "ranges", "path": path_text(path)} for path in paths]
-    labels += [{"table": "families", "family": family} for family in families]
+    labels += [
+        {"table": "families", "family": family} | _dtypes(*timed(own))
+        for family, own in families.items()
+    ]
     labels.append({"table": "compute"})
     compute = [np.flatnonzero(_communicates(rows) == 0).tolist() for rows in (base, new)]
     members: list[Sequence[Sequence[int]]] = [*lines, *(ranges[path] for path in paths)]
@@ -195,10 +212,37 @@ def _communicates(rows: Sequence[Row]) -> Array:
     return np.array([row.family == "communication" for row in rows], float)
 
 
-def _label(before: Sequence[Row], after: Sequence[Row]) -> dict[str, str | None]:
+def _dtypes(*sides: Timed) -> dict[str, str | None]:
+    """The one in which each side spends most time, as far as the kernels' names tell."""
+    dtypes = {}
+    for column, side in zip(DTYPES, sides, strict=True):
+        times_us: dict[str | None, float] = defaultdict(float)
+        for row, time_us in side:
+            times_us[_dtype_of(row.name)] += time_us
+        dtypes[column] = max(times_us, key=times_us.__getitem__, default=None)
+    return dtypes
+
+
+@lru_cache(maxsize=4096)
+def _dtype_of(name: str) -> str | None:
+    dtype = evidence_of(name).dtype
+    return None if dtype == SIXTEEN_BIT else dtype
+
+
+def _brief(side: Timed) -> str:
+    if len(side) <= MOST_NAMED:
+        return " + ".join(row.kernel for row, _ in side)
+    return f"{max(side, key=lambda each: each[1])[0].kernel} and {len(side) - 1} more"
+
+
+def _label(*sides: Timed) -> dict[str, str | None]:
+    """A Memset that comes or goes with a kernel counts in its time, and changes no name."""
+
     def joined(texts: Iterable[str]) -> str | None:
         return " + ".join(texts) or None
 
+    sides = tuple([each for each in own if each[0].kernel != MEMSET] or own for own in sides)
+    before, after = ([row for row, _ in own] for own in sides)
     shown = after or before
     names = [joined(row.name for row in rows) for rows in (before, after)]
     return {
@@ -210,7 +254,8 @@ def _label(before: Sequence[Row], after: Sequence[Row]) -> dict[str, str | None]
         "family": joined(dict.fromkeys(row.family for row in shown)),
         "base_name": None if names[0] == names[1] else names[0],
         "new_name": None if names[0] == names[1] else names[1],
-    }
+        "label": " → ".join(dict.fromkeys(_brief(own) for own in sides if own)),
+    } | _dtypes(*sides)
 
 
 def _matrix(members: Sequence[Sequence[int]], rows: int) -> csr_array:

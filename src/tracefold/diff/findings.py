@@ -18,6 +18,7 @@ KINDS_THAT_STOP_A_GATE += [UNPAIRED, UNLIKE]
 KINDS_PASSED_ON = ["lost_events", "lost_records", "cut_short", "slow_first_run"]
 KINDS_PASSED_ON += ["stall", "recurring_stalls"]
 COVERAGE = "coverage.csv"
+MOVED = 0.25
 
 
 def side_notes(base: Side, new: Side) -> Iterator[Finding]:
@@ -79,13 +80,15 @@ def table_notes(new: Side, totals: pd.DataFrame, kernels: pd.DataFrame) -> Itera
     if titles := _titles(totals[(totals["base_us"] > 0) != (totals["new_us"] > 0)]):
         yield Finding(UNPAIRED, "warning", f"Only one side has GPU work in {titles}.")
 
+    if not rows_align(kernels):
+        text = "The rows do not align, as when ranges are renamed. Families still compare."
+        yield Finding("unaligned", "info", text)
+
+
+def rows_align(kernels: pd.DataFrame) -> bool:
+    """They do not if much of the time leaves some rows, and comes back in others."""
     one_sided = kernels[kernels["status"].isin(["added", "removed"])]
-    if all(2 * one_sided[c].sum() > kernels[c].sum() for c in ("base_us", "new_us")):
-        text = (
-            "Most of the time is in rows that only one side has, as when ranges are renamed. "
-            "Totals and families still compare, if the work is the same."
-        )
-        yield Finding("unaligned", "warning", text)
+    return not all(one_sided[c].sum() > MOVED * kernels[c].sum() for c in ("base_us", "new_us"))
 
 
 def _titles(totals: pd.DataFrame) -> str:

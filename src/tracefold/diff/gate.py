@@ -62,7 +62,9 @@ def judge(comparison: Comparison, fail_above: float | None, gate_on: GateOn = "s
     is_rise = totals["change_us"] > 0
     findings += machine_notes(totals[doubted & is_rise], MACHINE)
     findings += machine_notes(totals[doubted & ~is_rise], "host_time_fell")
-    if fail_above is not None:
+    if fail_above is None:
+        headline += " No gate was set."
+    else:
         limit, alike = f"more than {fail_above:g}%", totals[totals["alike"]]
         identities = [comparison.new.workloads[title].identity for title in alike["problem"]]
         outcomes = outcomes_of(alike, fail_above, [each.has_several_sizes for each in identities])

@@ -8,12 +8,16 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from tracefold.diff.compare import Comparison
-from tracefold.diff.idle import LAYER_NUMBER
+from tracefold.core.findings import path_text
+from tracefold.core.repeats import launches_under, unnumbered
+from tracefold.diff.compare import DTYPES, Comparison
+from tracefold.diff.findings import rows_align
 from tracefold.diff.sides import ROLES
 from tracefold.diff.significance import LEAST_CHANGE_US
+from tracefold.kernels.model import family_name
 
 WORKLOAD = ["world_size", "problem"]
+LEAST_SHARE = 0.001  # of the step
 
 
 @dataclass(frozen=True)
@@ -31,15 +35,25 @@ class Change:
     change_us: float
     change_percent: float  # NaN where base has no time
     verdict: str
+    is_notable: bool
 
 
 @dataclass(frozen=True)
-class Highlights:
+class Table:
     """One of the comparison's tables, with repeats summed."""
 
     title: str
     file: str
     changes: pd.DataFrame
+
+
+class Highlights(NamedTuple):
+    families: Table
+    kernels: Table
+    ranges: Table
+
+    def is_aligned(self, total: Any) -> bool:
+        return rows_align(of_workload(self.kernels.changes, total))
 
 
 class Rate(NamedTuple):
@@ -62,21 +76,31 @@ def rates_of(total: Any, with_kernels: bool) -> Iterator[Rate]:
             yield Rate(name, next(texts), next(texts), change)
 
 
-def highlights_of(comparison: Comparison) -> list[Highlights]:
-    return [
-        Highlights("Kernels", "diff.csv", _kernel_changes(comparison)),
-        Highlights("Ranges", "diff_ranges.csv", _range_changes(comparison)),
-        Highlights("Families", "diff_families.csv", _family_changes(comparison)),
-    ]
+def of_workload(table: pd.DataFrame, total: Any) -> pd.DataFrame:
+    return table[(table["world_size"] == total.world_size) & (table["problem"] == total.problem)]
+
+
+def highlights_of(comparison: Comparison) -> Highlights:
+    return Highlights(
+        Table("Families", "diff_families.csv", _family_changes(comparison)),
+        Table("Kernels", "diff.csv", _kernel_changes(comparison)),
+        Table("Ranges", "diff_ranges.csv", _range_changes(comparison)),
+    )
+
+
+def _retyped(table: pd.DataFrame) -> pd.Series:
+    """Null unless both are known, and differ. Other families' names give any argument's dtype."""
+    before, after = (table[column].astype("string") for column in DTYPES)
+    differs = (before != after).fillna(False) & table["family"].isin(["gemm", "conv", "attention"])
+    return (before + " → " + after).where(differs).fillna("").astype(object)
 
 
 def _kernel_changes(comparison: Comparison) -> pd.DataFrame:
     table = comparison.kernels
-    replaced = ~table["status"].isin(["same", "added", "removed"])
-    name = table["kernel"].mask(replaced, table["base_kernel"].fillna("") + " → " + table["kernel"])
     other = table["status"].eq("same") & table["new_name"].notna()
-    detail = table["status"].replace("same", "").mask(other, "other full name")
-    return _folded(table.assign(name=name, detail=detail), comparison.totals)
+    detail = table["status"].replace({"same": "", "renamed": ""}).mask(other, "another kernel")
+    detail = detail.mask((retyped := _retyped(table)) != "", retyped)
+    return _folded(table.assign(name=table["label"], detail=detail), comparison)
 
 
 def _range_changes(comparison: Comparison) -> pd.DataFrame:
@@ -86,12 +110,13 @@ def _range_changes(comparison: Comparison) -> pd.DataFrame:
     paths = table["path"].tolist()
     inside = [path.startswith(f"{above} / ") for above, path in pairwise(["", *paths])]
     repeats = figures.eq(figures.shift()).all(axis=1) & np.array(inside, bool)
-    return _folded(table[~repeats].assign(name="", detail=""), comparison.totals)
+    return _folded(table[~repeats].assign(name="", detail="", status="", family=""), comparison)
 
 
 def _family_changes(comparison: Comparison) -> pd.DataFrame:
     table = comparison.families
-    return _folded(table.assign(path="", name=table["family"], detail=""), comparison.totals)
+    names, detail = table["family"].map(family_name), _retyped(table)
+    return _folded(table.assign(path="", name=names, detail=detail, status=""), comparison)
 
 
 def largest(changes: pd.DataFrame, most: int) -> list[Change]:
@@ -102,12 +127,18 @@ def largest(changes: pd.DataFrame, most: int) -> list[Change]:
 
 
 def notable(changes: pd.DataFrame) -> pd.DataFrame:
-    """The significant changes, and those that cannot be judged."""
-    return changes[(changes["verdict"] != "within spread") & (changes["share"] > 0)]
+    """The significant changes and those that cannot be judged, if they are large enough."""
+    return changes[changes["is_notable"]]
 
 
-def _folded(table: pd.DataFrame, totals: pd.DataFrame) -> pd.DataFrame:
+def _names(path: str) -> tuple[str, ...]:
+    return tuple(path.split(" / "))
+
+
+def _folded(table: pd.DataFrame, comparison: Comparison) -> pd.DataFrame:
     """Sum the rows that are alike, but for a layer's number, and have the same verdict."""
+    totals, rows = comparison.totals, comparison.kernels[["path", "kernel"]].drop_duplicates()
+    launches = launches_under((_names(path), kernel) for path, kernel in rows.to_numpy())
     max_change_us = table["new_max_us"] - table["base_max_us"]
     # The mean over many ranks hides what happened to one.
     hidden = (max_change_us.abs() > 1.5 * table["change_us"].abs()) & ~table["communicates"]
@@ -121,11 +152,12 @@ def _folded(table: pd.DataFrame, totals: pd.DataFrame) -> pd.DataFrame:
         )
     )
     table = table.assign(
-        pattern=[LAYER_NUMBER.sub("*", path) for path in table["path"]],
+        pattern=list(map(path_text, unnumbered(list(map(_names, table["path"])), launches))),
         max_change_us=max_change_us,
         rank=table["slowest_rank"].where(uneven, -1),
     )
     sums = {name: (name, "sum") for name in ("base_us", "new_us", "change_us", "max_change_us")}
+    sums |= {name: (name, "first") for name in ("communicates", "family", "status")}
     folded = table.groupby(
         [*WORKLOAD, "pattern", "name", "detail", "verdict", "rank"], sort=False, as_index=False
     ).agg(path=("path", "first"), paths=("path", "nunique"), count=("path", "size"), **sums)
@@ -137,10 +169,12 @@ def _folded(table: pd.DataFrame, totals: pd.DataFrame) -> pd.DataFrame:
         )
         for detail, time_us, rank in folded[["detail", "max_change_us", "rank"]].to_numpy(object)
     ]
+    share = folded["change_us"].mask(on_rank, folded["max_change_us"]).abs() / total_us
     return folded.assign(
+        is_notable=folded["verdict"].ne("within spread") & (share >= LEAST_SHARE),
         path=folded["path"].where(folded["paths"] == 1, folded["pattern"]),
         detail=details,
         change_percent=100 * folded["change_us"] / folded["base_us"].replace(0, np.nan),
         is_significant=folded["verdict"].isin(["slower", "faster"]),
-        share=folded["change_us"].mask(on_rank, folded["max_change_us"]).abs() / total_us,
+        share=share.astype(float),
     )

@@ -8,10 +8,12 @@ import pandas as pd
 
 from tracefold.diff.pairs import Half, Pair
 from tracefold.diff.sides import Side
+from tracefold.job.breakdown import IDLE_CAUSES
 
 IDLE = "idle.csv"
 COLUMNS = ["world_size", "problem", "cause", "path", "base_us", "new_us", "change_us"]
 LAYER_NUMBER = re.compile(r"(?<![^\W_])\d+(?![^\W_])")
+CAUSES = {cause.name.lower(): text for cause, text in IDLE_CAUSES.items()}
 # Of the step.
 NOTABLE_SHARE = 0.005
 

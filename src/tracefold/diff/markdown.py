@@ -1,38 +1,54 @@
 """The summary of a comparison, as Markdown of bounded length for a pull request."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from math import isnan
 
 import pandas as pd
 
+from tracefold.core.findings import duration
 from tracefold.core.text import signed
 from tracefold.diff.compare import Comparison
+from tracefold.diff.explain import by_interest, explain
+from tracefold.diff.findings import rows_align
 from tracefold.diff.gate import Outcome
-from tracefold.diff.highlights import Change, Highlights, largest, notable, rates_of
-from tracefold.diff.idle import notable_idle
+from tracefold.diff.highlights import Change, Highlights, Table, largest, notable, rates_of
+from tracefold.diff.idle import CAUSES, notable_idle
 from tracefold.render.markdown import SENTENCE_WIDTH, escape, markdown_table
 
-MOST_NOTES, MOST_TOTALS, MOST_KERNELS, MOST_SUMS = 8, 20, 12, 6
+MOST_NOTES, MOST_TOTALS, MOST_KERNELS, MOST_SUMS = 8, 20, 8, 6
 FIGURES = ["Base µs", "New µs", "Change µs", "Change"]
 
 
-def summary(comparison: Comparison, outcome: Outcome, highlights: Sequence[Highlights]) -> str:
+def summary(comparison: Comparison, outcome: Outcome, highlights: Highlights) -> str:
     notes = [f"- {escape(note.text, SENTENCE_WIDTH)}" for note in outcome.findings]
     if rest := notes[MOST_NOTES:]:
         notes[MOST_NOTES:] = [f"- {len(rest):,} more notes are in findings.json."]
     blocks = [
         f"## tracefold diff: {escape(outcome.base)} → {escape(outcome.new)}",
         f"**{escape(outcome.headline, SENTENCE_WIDTH)}**",
+        *_causes(comparison, highlights),
         "\n".join(notes),
         *_totals(comparison),
         *_rates(comparison.totals, outcome),
         _origins(comparison),
-        *_idle(comparison),
-        _counts(comparison.kernels),
+        *_changes(highlights.families, MOST_SUMS, comparison.totals),
     ]
-    for table, most in zip(highlights, (MOST_KERNELS, MOST_SUMS, MOST_SUMS), strict=True):
-        blocks += _changes(table, most, comparison.totals)
+    if rows_align(comparison.kernels):
+        blocks += [*_idle(comparison), _counts(comparison.kernels)]
+        blocks += _changes(highlights.kernels, MOST_KERNELS, comparison.totals)
+        blocks += _changes(highlights.ranges, MOST_SUMS, comparison.totals)
     return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def _causes(comparison: Comparison, highlights: Highlights) -> Iterator[str]:
+    total = next(by_interest(comparison.totals).itertuples())
+    rows = [
+        [escape(text, SENTENCE_WIDTH), "+" * bool(change_us > 0) + duration(change_us)]
+        for change_us, text in explain(comparison, highlights, total)
+    ]
+    where = f" in {escape(total.problem)}" * (len(comparison.totals) > 1)
+    if rows:
+        yield markdown_table([f"What changed most{where}", "Per step"], rows, 1, False)
 
 
 def _totals(comparison: Comparison) -> Iterator[str]:
@@ -42,7 +58,7 @@ def _totals(comparison: Comparison) -> Iterator[str]:
         ["slower", "change_percent"], ascending=False, kind="stable"
     )
     shown = worst_first.head(MOST_TOTALS).sort_index()
-    parts = {"space_change_us": "Change in Space µs"}
+    parts = {"space_change_us": "Change in gaps µs"}
     if totals["idle_change_us"].notna().all():
         parts = {"idle_change_us": "Change in idle µs"}
         if totals[["base_exposed_us", "new_exposed_us"]].any(axis=None):
@@ -63,7 +79,6 @@ def _totals(comparison: Comparison) -> Iterator[str]:
     remarks = [
         f"± is the standard deviation over {samples}." * bool(totals["new_std_us"].notna().any()),
         "Steps were compared in pairs." * bool(totals["paired"].any() and samples == "steps"),
-        "Space is the gaps between kernels, and part of Total." * ("space_change_us" in parts),
         f"{measure} is the slowest rank's; all else is a mean over ranks."
         * bool(totals[["base_ranks", "new_ranks"]].gt(1).any(axis=None)),
         f"{len(totals) - len(shown):,} more are in diff_totals.csv." * (len(totals) > len(shown)),
@@ -91,7 +106,7 @@ def _idle(comparison: Comparison) -> Iterator[str]:
     changes, several = notable_idle(comparison.idle, comparison.totals), len(comparison.totals) > 1
     rows = [
         [
-            f"{row.cause} under {escape(row.path) or 'no range'}",
+            f"{CAUSES[row.cause]} under {escape(row.path) or 'no range'}",
             *[escape(row.problem)] * several,
             *(f"{row.base_us:,.1f}", f"{row.new_us:,.1f}", signed(row.change_us)),
             f"{row.change_us / row.step_us:+z.1%} of the step",
@@ -126,7 +141,7 @@ def _counts(table: pd.DataFrame) -> str:
     return text if len(table) else "Neither side launches a kernel in these workloads."
 
 
-def _changes(table: Highlights, most: int, totals: pd.DataFrame) -> Iterator[str]:
+def _changes(table: Table, most: int, totals: pd.DataFrame) -> Iterator[str]:
     changes = notable(table.changes)
     if changes.empty:
         return

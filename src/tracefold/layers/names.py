@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from tracefold.core.selection import LIBRARY_CALL as LIBRARY_CALL
 
@@ -86,6 +86,20 @@ def without_numbers(name: str, slots: Iterable[int] | None = None) -> str:
 
     shorter = _WITH_SEPARATOR.sub(shortened, name)
     return name if shorter == name else re.sub(r"\(\)|\[\]", "", shorter).strip(" _:") or "#"
+
+
+def titles_of(names: Sequence[str]) -> list[str]:
+    """Without their numbers, but for one inside a word that is the same in all, as in `conv3d`."""
+    values: dict[tuple[str, int], set[str]] = defaultdict(set)
+    for name in (distinct := set(names)):
+        for slot, found in enumerate(NUMBER.finditer(name)):
+            in_word = name[found.end() : found.end() + 1].isalpha()
+            values[template(name), slot] |= {found[0]} if in_word else {found[0], ""}
+    slots: dict[str, list[int]] = defaultdict(list)
+    for (shared, slot), own in values.items():
+        slots[shared] += [slot] * (len(own) > 1)
+    titles = {name: without_numbers(name, slots[template(name)]) for name in distinct}
+    return [titles[name] for name in names]
 
 
 def common_path(paths: set[tuple[str, ...]]) -> tuple[str, ...]:

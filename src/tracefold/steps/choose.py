@@ -10,7 +10,7 @@ from tracefold.core.columns import NONE, Array, distinct_values, pick
 from tracefold.core.errors import InputError
 from tracefold.core.settings import Settings
 from tracefold.layers.annotations import as_shown, kind_of_step
-from tracefold.layers.names import without_numbers
+from tracefold.layers.names import titles_of
 from tracefold.steps.edges import edges_in
 from tracefold.steps.evidence import RangeEvidence
 from tracefold.steps.keep import Warmup
@@ -53,7 +53,7 @@ def _of_ranges(trace: RangeEvidence, found_by: str, own: Array, kinds: list[Kind
 
 
 def _titles(trace: RangeEvidence, own: Array) -> list[str]:
-    return [without_numbers(SPAN.sub("", name)) for name in trace.of(own, trace.names)]
+    return titles_of([SPAN.sub("", name) for name in trace.of(own, trace.names)])
 
 
 def _holding_work(trace: RangeEvidence, candidates: Array) -> Array:
@@ -87,11 +87,9 @@ def _by_labels(trace: RangeEvidence) -> Chosen | None:
     steps = trace.ranges[own]
     if len(distinct_values(steps.thread)) == 1:
         steps = _with_tails(trace, _with_unlabelled(trace, steps))
-    of_steps = [
-        kinds.get(text)
-        or Kind("unlabelled" if text == NONE else without_numbers(trace.names[text]))
-        for text in steps.text.tolist()
-    ]
+    texts = steps.text.tolist()
+    titles = titles_of(["unlabelled" if text == NONE else trace.names[text] for text in texts])
+    of_steps = [kinds.get(text) or Kind(title) for text, title in zip(texts, titles, strict=True)]
     is_label |= np.isin(trace.ranges.text, steps.text) | trace.named("step")
     return Chosen("labels", steps, of_steps, is_label)
 

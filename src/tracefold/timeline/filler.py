@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from tracefold.core.columns import Array, distinct_values, encode
 from tracefold.kernels.model import KernelName, communicates
 from tracefold.layers.annotations import as_shown
-from tracefold.layers.names import plain_name, without_numbers
+from tracefold.layers.names import plain_name, titles_of
 from tracefold.layers.sources import LIBRARY
 from tracefold.rank.attribute import Attributed
 from tracefold.rank.exchanges import exchanges_of
@@ -70,7 +70,7 @@ def _host(
     times, text = among(ranges, ranges.text, is_inner & ~rank.steps.is_step_range)
     texts, of = np.unique(text, return_inverse=True)
     names, name = encode(
-        without_numbers(plain_name(as_shown(trace.range_texts[at]))) for at in texts.tolist()
+        titles_of([plain_name(as_shown(trace.range_texts[at])) for at in texts.tolist()])
     )
     yield times, name[of], names, True, False
     yield *among(unit.calls, unit.calls.name), trace.call_names, False, False
