@@ -13,6 +13,7 @@ from tracefold.cli.main import main
 from tracefold.layers.names import titles_of
 
 CHART = "Bokeh.index.roots.findLast((view) => view.frame && view.el.checkVisibility())"
+DIAGRAM = "#ranks .card:has([aria-label^='A replayed'])"
 FP32, BF16 = "sm80_xmma_gemm_f32f32_f32f32_f32_tn_n", "sm90_xmma_gemm_bf16bf16_bf16f32_f32_tn_n"
 GELU = "void at::native::vectorized_elementwise_kernel<4, at::native::GeluCUDAKernelImpl>()"
 SLOW_RANK, UNTRACED_RANK = 15, 17
@@ -31,17 +32,21 @@ def transformer(gemm=FP32, gemm_us=3000, has_layers=True, memsets=False):
                 trace.kernel("Memset", 1)
             trace.kernel(kernel, time_us)
 
+    def block(trace, has_experts):
+        mm = "aten::mm, sizes = [[4096, 1024], [1024, 4096]]"
+        operator(trace, "mlp.0", mm, gemm, gemm_us)
+        operator(trace, "mlp.1", "aten::gelu, sizes = [[4096, 4096]]", GELU, 1000)
+        operator(trace, "mlp.2", mm, gemm, gemm_us)
+        if has_experts:
+            with trace.range("MoE"):
+                trace.kernel("flash_fwd", 1000)
+
     def step(trace, rank, run):
         for way in ("forward", "backward"):
-            for block in range(4):
-                with trace.range(way), trace.range(f"blocks.{block}"):
-                    mm = "aten::mm, sizes = [[4096, 1024], [1024, 4096]]"
-                    operator(trace, "mlp.0", mm, gemm, gemm_us)
-                    operator(trace, "mlp.1", "aten::gelu, sizes = [[4096, 4096]]", GELU, 1000)
-                    operator(trace, "mlp.2", mm, gemm, gemm_us)
-                    if block % 2:
-                        with trace.range("MoE"):
-                            trace.kernel("flash_fwd", 1000)
+            with trace.range(way):
+                for number in range(4):
+                    with trace.range(f"blocks.{number}"):
+                        block(trace, number % 2)
         trace.kernel("frobnicate", 60)
 
     return step
@@ -169,7 +174,7 @@ def test_the_ranks_view_shows_the_straggler_the_bandwidth_and_true_transfers(bro
         lanes = page.evaluate("JSON.parse(data.textContent).worlds[1].jobs[0].lanes")
         lane, bars = next((at, own) for at, (rank, _, own) in enumerate(lanes) if rank == SLOW_RANK)
         start, end, *_ = next(bar for bar in bars if bar[3] == "transfer")
-        told = hover_chart(page, "#ranks .card:has-text('across')", (start + end) / 2e6, -lane)
+        told = hover_chart(page, DIAGRAM, (start + end) / 2e6, -lane)
         assert "86.0 µs" in told and end - start == pytest.approx(86_000, abs=1)
 
 
@@ -186,7 +191,7 @@ def test_a_late_host_is_drawn_in_its_lane(browser, tmp_path):
 
     with open_page(browser, made(tmp_path, step, 2).folder / "index.html") as page:
         open_view(page, "ranks")
-        told = hover_chart(page, "#ranks .card:has-text('across')", 2.5, -1.1)
+        told = hover_chart(page, DIAGRAM, 2.5, -1.1)
         assert told.startswith("prepare\n5.00 ms on the host of rank 1")
 
 
@@ -238,14 +243,13 @@ def test_a_diff_leads_with_the_slow_rank_and_links_to_its_workload(browser, tmp_
     def side(name, extra_us):
         def step(trace, rank, run):
             """The batch of 1 has the slow rank. A report opens on the longer batch of 8."""
-            trace.kernel("gemm", 1000)
             for batch, slow_us in ((1, extra_us), (8, 0)):
                 with trace.range(f"step[DECODE bs={batch}]"):
                     trace.kernel("gemm", 10_000 * batch + slow_us * (rank == 2))
                     trace.collective(50 + slow_us * (rank != 2), communicator=1)
 
         traces = save_world(tmp_path / name, 4, step)
-        return run_report(traces, r"--step=step\[.*", folder=tmp_path / f"{name} out")
+        return run_report(traces, folder=tmp_path / f"{name} out")
 
     rows, _ = leading(browser, side("base", 0), side("new", 8000), tmp_path / "diff")
     ((change, text),) = rows

@@ -1,7 +1,7 @@
 // The rows that a link points at, and their sum, which is the figure beside the link.
 
 import { duration, el, kernelsShare, micros, plural, shortPath } from "./dom.js";
-import { patternOf } from "./selection.js";
+import { layerOf, patternOf } from "./selection.js";
 import { ownTimesOf } from "./tree.js";
 
 const isRare = (table, cell) => cell.present < table.workloads[cell.workload].steps;
@@ -25,14 +25,18 @@ export function parseFocus(table, text, workload) {
   }
   const isDirect = label != null || only != null;
   const isOfKind = (row) => (row.cells[0].kernel.family === "communication") === (only === "communication");
-  const isIt = (row) =>
-    !isDirect || (row.path.length === path.length && (label == null ? isOfKind(row) : row.label === label));
-  const under = (same) =>
-    table.rows.filter((row) => isIt(row) && path.every((name, depth) => same(name, row.path[depth] ?? "")));
-  const exact = under((a, b) => a === b || standsFor(a, b) || standsFor(b, a));
-  const rows = new Set(exact.length ? exact : under(lacksOnlyNumbers));
+  const isIt = (row, own) =>
+    !isDirect || (own.length === path.length && (label == null ? isOfKind(row) : row.label === label));
+  const under = (same, pathOf = (own) => own) =>
+    table.rows.filter((row) => {
+      const own = pathOf(row.path);
+      return isIt(row, own) && path.every((name, depth) => same(name, own[depth] ?? ""));
+    });
+  const isAlike = (a, b) => a === b || standsFor(a, b) || standsFor(b, a);
+  // A fix names layers, without the operators' own ranges.
+  const rows = new Set([under(isAlike), under(lacksOnlyNumbers), under(isAlike, layerOf)].find((each) => each.length));
   const kernels = label ?? (isDirect ? `its own ${only} kernels` : []);
-  return { rows, depth: path.length + isDirect, text: [...path, kernels].flat().join(" / "), only };
+  return { rows, depth: label == null ? path.length + isDirect : Infinity, text: [...path, kernels].flat().join(" / "), only };
 }
 
 const patterns = new Map();

@@ -9,10 +9,11 @@ const LIBRARY_CALL =
   /^(?:(?:aten|prims|c10d|autograd|torch|cub|thrust)::|[A-Z]\w*Backward\d*$|torch\.(?:nn\.functional|Tensor)\.)/;
 const DECORATED = /^(?:\|--)*(?:'(?=[=+@-]))?(?:"(.+)"|(.+?))(?: ×[0-9]+)?$/;
 
+export const layerOf = (path) => path.filter((part, i) => part !== path[i - 1] && !LIBRARY_CALL.test(part));
+
 export function rowOf(path, label, name = "", family = "") {
   const parts = [...path, label].map((part) => printable(part).replace(/^ +| +$/g, ""));
-  const own = parts.slice(0, -1).filter((part, i) => part !== parts[i - 1] && !LIBRARY_CALL.test(part));
-  const layer = family === "communication" ? "" : ["", ...own, ""].join(END);
+  const layer = family === "communication" ? "" : ["", ...layerOf(parts.slice(0, -1)), ""].join(END);
   return { parts, name, family, layer, names: END + parts.join(END) + END, dotted: dotted(parts.join(".")) };
 }
 
