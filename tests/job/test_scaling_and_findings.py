@@ -33,7 +33,7 @@ def test_strong_scaling_and_the_layers_that_stop_it(sweep, report):
     assert layers.lost_us.to_dict() == {"mlp": 0, "norm": 75, "sync": 50}
     assert table.query("level == 'kernel' and path == 'sync'").time_us.isna().tolist() == [1, 0, 0]
     assert "efficiency of 64%" in outcome.said("scaling")
-    assert "norm (75.0 µs); exposed communication, led by sync (50.0 µs)" in outcome.said("scaling")
+    assert "norm (75.0 µs), exposed communication (50.0 µs;" in outcome.said("scaling")
 
 
 def test_weak_scaling(sweep, report):

@@ -131,6 +131,10 @@ class Opportunity(ABC):
 class AcrossRanks(Opportunity):
     """Some ranks hold the others up. Those that it names are to blame."""
 
+    @property
+    def name(self) -> str:
+        return self.kind
+
 
 def place_text(site: Site) -> str:
     line = f"at {site.source}" if site.source else site.origin

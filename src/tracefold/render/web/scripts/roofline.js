@@ -2,7 +2,6 @@
 
 import { ALERT, chart, INK, legend, logTicks, marks, SERIES } from "./charts.js";
 import {
-  at,
   card,
   DATA,
   distinct,
