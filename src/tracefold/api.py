@@ -11,7 +11,6 @@ import pandas as pd
 from pydantic import ValidationError
 
 from tracefold.config.analysis import AnalysisKeys
-from tracefold.config.model import explain_key
 from tracefold.config.roofline import RoofKeys
 from tracefold.core.changes import Changes, parse_fixes, parse_ranks
 from tracefold.core.errors import InputError, require_whole
@@ -157,6 +156,8 @@ def _keys(options: dict[str, Any]) -> _ReportKeys:
     try:
         return _ReportKeys.model_validate(_as_in_yaml(options))
     except ValidationError as error:
+        from tracefold.config.model import explain_key  # slow to import
+
         raise InputError("\n".join(explain_key(each, "") for each in error.errors())) from error
 
 

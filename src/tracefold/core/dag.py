@@ -1,8 +1,13 @@
 """The longest paths through a graph whose edges come in an order that respects it."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
-from tracefold.core.columns import NONE, Array
+from tracefold.core.columns import NONE, Array, slices_of
+
+# A call into NumPy takes as long as this many edges do one by one.
+EDGES_PER_LEVEL = 50
 
 
 def finish_times(source: Array, target: Array, weight: Array, nodes: int) -> Array:
@@ -14,6 +19,36 @@ def finish_times(source: Array, target: Array, weight: Array, nodes: int) -> Arr
         if (time := at[before] + length) > at[after]:
             at[after] = time
     return times
+
+
+@dataclass(frozen=True)
+class Levels:
+    """The edges of a wide graph, in groups of which each needs only the earlier ones."""
+
+    order: Array
+    source: Array  # in that order, as are the targets
+    target: Array
+    groups: list[slice]
+    nodes: int
+
+    def finish_times(self, weight: Array) -> Array:
+        times, weight = np.zeros(self.nodes), weight[self.order]
+        for own in self.groups:
+            np.fmax.at(times, self.target[own], times[self.source[own]] + weight[own])
+        return times
+
+
+def levels_of(source: Array, target: Array, nodes: int) -> Levels | None:
+    """None if the graph is too narrow to gain, or an edge comes before one that leads to it."""
+    index, last_in = np.arange(len(source)), np.full(nodes, NONE)
+    np.maximum.at(last_in, target, index)
+    if (last_in[source] > index).any():
+        return None
+    level = finish_times(source, target, np.ones(len(source)), nodes)[source]
+    if level.max() * EDGES_PER_LEVEL > len(source):
+        return None
+    order = np.argsort(level, kind="stable")
+    return Levels(order, source[order], target[order], slices_of(level[order]), nodes)
 
 
 def binding_edges(source: Array, target: Array, weight: Array, times: Array) -> Array:

@@ -1,6 +1,7 @@
 """Telling whether a file, or tracefold itself, has changed."""
 
 import hashlib
+import os
 from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
@@ -52,8 +53,13 @@ def files_stamp(paths: Iterable[Path]) -> str:
 
 def _code_digest(parts: Iterable[str], *suffixes: str) -> str:
     """Of these files and folders of the package. Unlike a release number, it tells of any edit."""
-    files = (path for part in parts for path in [PACKAGE / part, *(PACKAGE / part).rglob("*")])
-    return short_hash(*map(digest, sorted(path for path in files if path.suffix in suffixes)))
+    tops = [str(PACKAGE / part) for part in parts]
+    files = [*tops, *(f"{at}/{n}" for top in tops for at, _, names in os.walk(top) for n in names)]
+    each = []
+    for name in sorted(name for name in files if name.endswith(suffixes)):
+        with open(name, "rb", buffering=0) as file:  # `Path` and `digest` take thrice as long
+            each.append(xxh3_128(file.read()).hexdigest())
+    return short_hash(*each)
 
 
 @cache

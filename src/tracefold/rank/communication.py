@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -212,6 +213,7 @@ def _served_calls(rank: Attributed, kernels: Sequence[KernelName], ranges: Range
     return served
 
 
+@lru_cache(4096)
 def _operation(text: str) -> str | None:
     found = (
         name for name, pattern in OPERATIONS.items() if re.search(pattern, text, re.IGNORECASE)

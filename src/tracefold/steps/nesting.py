@@ -17,11 +17,11 @@ MOST_LAYERS = 128
 def loser(inner: Proposal, outer: Proposal) -> Proposal | None:
     """None unless the first one's steps lie in the second one's."""
     ends = [outer.typical.start, outer.typical.stop]
-    first, last = np.searchsorted(inner.starts, ends)
+    first, last = inner.starts.searchsorted(ends).tolist()
     if not len(own := np.arange(first, min(last, len(inner.contents)))):
         return None
     part, whole = inner.launches[inner.usual_among(own)], outer.template
-    updates_once = np.ptp(np.searchsorted(outer.launches.updates, ends)) == 1
+    updates_once = _between(outer.launches.updates, *ends) == 1
     if last - first == 1:
         if updates_once and Cue.UPDATES not in part.cue and inner.source != Source.CAPTURE:
             return inner
@@ -30,11 +30,15 @@ def loser(inner: Proposal, outer: Proposal) -> Proposal | None:
             return outer if has_more else inner if inner.source < outer.source else None
         has_siblings = inner.source in (Source.EPOCH, Source.RANGE) and len(part) < len(whole)
         return inner if has_siblings else None
-    spanned = np.searchsorted(inner.starts, [outer.starts[0] - len(whole), outer.stops[-1]])
-    if outer.source == Source.PERIOD and 2 * np.ptp(spanned) <= len(inner.starts):
+    spanned = _between(inner.starts, outer.starts[0] - len(whole), outer.stops[-1])
+    if outer.source == Source.PERIOD and 2 * spanned <= len(inner.starts):
         return outer
     is_part = _is_part(inner, own, part, outer, updates_once)
     return inner if is_part or _holds_together(outer, inner, part) else outer
+
+
+def _between(positions: Array, start: int, stop: int) -> int:
+    return int(positions.searchsorted(stop) - positions.searchsorted(start))
 
 
 def _is_part(

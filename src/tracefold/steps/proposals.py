@@ -53,7 +53,7 @@ class Proposal:
     @cached_property
     def is_exact(self) -> bool:
         """Whether most steps have an exact copy."""
-        return len(np.unique(self.contents)) <= (len(self.contents) + 1) / 2
+        return len(set(self.contents.tolist())) <= (len(self.contents) + 1) / 2
 
     @cached_property
     def typical(self) -> slice:
@@ -70,9 +70,11 @@ class Proposal:
 
     def usual_among(self, steps: Array) -> slice:
         """One with the most frequent content, and of those a short one from the middle."""
-        _, kind, counts = np.unique(self.contents[steps], return_inverse=True, return_counts=True)
-        steps = steps[counts[kind] == counts.max()]
-        steps = steps[np.argsort((self.stops - self.starts)[steps], kind="stable")]
+        if len(steps) > 1:
+            known = np.sort(own := self.contents[steps])
+            copies = known.searchsorted(own, "right") - known.searchsorted(own)
+            steps = steps[copies == copies.max()]
+            steps = steps[(self.stops[steps] - self.starts[steps]).argsort(kind="stable")]
         step = steps[(len(steps) - 1) // 2]
         return slice(int(self.starts[step]), int(self.stops[step]))
 

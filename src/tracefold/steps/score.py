@@ -6,10 +6,11 @@ two proposals that nest, only the one whose steps are the loop's iterations scor
 """
 
 from collections.abc import Iterable
-from itertools import permutations
+from functools import lru_cache
 
 import numpy as np
 
+from tracefold.core.columns import Array
 from tracefold.steps.nesting import is_in_one_step, loser
 from tracefold.steps.proposals import Proposal, Source
 from tracefold.steps.sequence import FEWEST, SAME_WORK, SET_UP, common, overlap
@@ -24,12 +25,22 @@ CONTEXT = 16  # launches
 
 def best_of(proposals: Iterable[Proposal]) -> Proposal | None:
     scores = {each: score for each in proposals if (score := _explained(each)) >= LEAST_SCORE}
-    losers = {pair: loser(*pair) for pair in permutations(scores, 2)}
-    parts = {inner for (inner, _), lost in losers.items() if lost is inner}
-    parts |= set(filter(is_in_one_step, scores))
-    beaten = parts | {lost for (inner, _), lost in losers.items() if inner not in parts}
+    beaten = {lost for inner in scores for lost in _beaten(inner, scores)}
     left = [each for each in scores if each not in beaten]
     return max(left, key=lambda each: scores[each] * (1 + each.source / 10), default=None)
+
+
+def _beaten(inner: Proposal, proposals: Iterable[Proposal]) -> list[Proposal | None]:
+    """Itself, if its steps are parts of another's. Otherwise those around it that lose to it."""
+    if is_in_one_step(inner):
+        return [inner]
+    losers = []
+    for outer in proposals:
+        if outer is not inner:
+            if (lost := loser(inner, outer)) is inner:
+                return [inner]
+            losers.append(lost)
+    return losers
 
 
 def _explained(proposal: Proposal) -> float:
@@ -54,7 +65,7 @@ def _explained(proposal: Proposal) -> float:
 
 def _aligned(proposal: Proposal) -> float:
     """The share of a sample of the steps that is like one of the templates."""
-    sample = np.random.default_rng(0).permutation(len(proposal.contents))[:MOST_SAMPLED]
+    sample = _sample(len(proposal.contents))
     spans = [proposal.typical, *map(slice, proposal.starts[sample], proposal.stops[sample])]
     label, weight = proposal.launches.label, proposal.launches.weight
     size = max(label[own].max() for own in spans) + 1
@@ -65,6 +76,11 @@ def _aligned(proposal: Proposal) -> float:
         best = np.maximum(best, FURTHER_TEMPLATE * alike)
     # By number too, or a mark that also recurs in tuning would cost nothing.
     return float(weights @ best / weights.sum() + best.mean()) / 2
+
+
+@lru_cache(256)
+def _sample(steps: int) -> Array:
+    return np.random.default_rng(0).permutation(steps)[:MOST_SAMPLED].copy()
 
 
 def _repeats(proposal: Proposal) -> bool:

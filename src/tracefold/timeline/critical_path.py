@@ -7,6 +7,7 @@ import numpy as np
 
 from tracefold.core.columns import NONE, Array
 from tracefold.core.dag import binding_edges, finish_times, path_back
+from tracefold.core.records import joined
 from tracefold.timeline.graph import Block, new_edges
 from tracefold.timeline.model import SPANS, Cause
 
@@ -26,7 +27,7 @@ def join_blocks(
     edges, events, at_ns, bounds = [], [], [], {}
     nodes = 0
     for block in blocks:
-        own, times = [block.edges.copy()], [block.at_ns]
+        own, times = [block.edges], [block.at_ns]
         counted = np.flatnonzero(ends_a_step[block.events])
         node, since = len(block.at_ns), NONE
         for step in np.unique(step_of_event[block.events[counted]]).tolist():
@@ -41,13 +42,13 @@ def join_blocks(
             if since != NONE:
                 bounds[step] = (nodes + since, nodes + node)
             since, node = node, node + 1
-        edges.append(np.concatenate(own))
+        edges.append(joined(own))
         edges[-1]["source"] += nodes
         edges[-1]["target"] += nodes
         events += [block.event_of_edge, np.full(len(edges[-1]) - len(block.edges), NONE)]
         at_ns += times
         nodes += node
-    return Replayed(np.concatenate(edges), np.concatenate(events), np.concatenate(at_ns), bounds)
+    return Replayed(joined(edges), np.concatenate(events), np.concatenate(at_ns), bounds)
 
 
 def _without_successor(block: Block, nodes: Array) -> Array:
@@ -78,16 +79,14 @@ class CriticalPaths:
         """The events on it, and the time that each spends there."""
         path = self.of(step)
         path = path[self.graph.event_of_edge[path] != NONE]
-        edges = self.graph.edges[path]
+        edges = self.graph.edges.take(path)
         in_step_ns = self.times[edges["target"]] - self.times[self.graph.bounds[step][0]]
         return self.graph.event_of_edge[path], np.minimum(edges["work_ns"], in_step_ns)
 
     def spans(self, step: int) -> Array:
         """Its work, where the trace saw it."""
-        edges = (
-            self.graph.edges[self.of(step)] if step in self.graph.bounds else self.graph.edges[:0]
-        )
-        edges = edges[edges["work_ns"] > 0]
+        edges = self.graph.edges.take(self.of(step) if step in self.graph.bounds else [])
+        edges = edges.compress(edges["work_ns"] > 0)
         spans = np.zeros(len(edges), SPANS)
         spans["end_ns"] = self.graph.at_ns[edges["target"]]
         spans["start_ns"] = spans["end_ns"] - edges["work_ns"].astype(np.int64)

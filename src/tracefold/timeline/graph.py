@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from tracefold.core.columns import NONE, Array, bounds_by, lookup, pick
+from tracefold.core.records import joined
 from tracefold.core.yamlfile import read_yaml
 from tracefold.resources import ROOT
 from tracefold.timeline.exchanges import serve_exchanges
@@ -105,7 +106,7 @@ def build_block(
     gpu = _Gpu(shared, stretch, events, event_sites, starts, ends)
     parts = gpu.edges(host[slot], host_ns[slot], backlog_ns if is_cold else None)
     parts += _host_edges(shared, gpu, pieces, sites, first, host, backlog_ns)
-    edges, event_of_edge = (np.concatenate(each) for each in zip(*parts, strict=True))
+    edges, event_of_edge = (joined(each) for each in zip(*parts, strict=True))
     stalled = np.flatnonzero(edges["lag_ns"] > LONG_GAP_NS)
     middle_ns = (
         at_ns[edges["target"][stalled]] - edges["work_ns"][stalled] - edges["lag_ns"][stalled] / 2
@@ -115,7 +116,7 @@ def build_block(
     edges["beside"][stalled[is_blocked]] = sites[piece[is_blocked]]
     order = np.flatnonzero(edges["source"] < edges["target"])
     order = order[np.argsort(edges["target"][order], kind="stable")]
-    return Block(edges[order], event_of_edge[order], at_ns, events, starts, ends, gpu.inferred)
+    return Block(edges.take(order), event_of_edge[order], at_ns, events, starts, ends, gpu.inferred)
 
 
 def _among(table: Table, ids: Array) -> Table:
@@ -199,7 +200,7 @@ class _Gpu:
             shared_depth=self.shared.lane.rank.places.shared_depth[self.events],
         )
         apart = self.starts != self.ends
-        edges = work[event]
+        edges = work.take(event)
         edges["source"], edges["target"] = (
             np.append(launch[launched], self.ends[before]),
             self.starts[event],
@@ -209,7 +210,7 @@ class _Gpu:
         edges["traits"][len(launched) :] |= (~self.in_graph[after] * Trait.QUEUED).astype(np.int8)
         return [
             (edges, np.where(apart[event], NONE, self.events[event])),
-            (work[apart], self.events[apart]),
+            (work.compress(apart), self.events[apart]),
         ]
 
 
@@ -258,7 +259,7 @@ def _host_edges(
         host[:-1], host[1:], work_ns=work_ns, cause=pieces.cause, traits=traits, site=sites
     )
 
-    blocks = lane[np.append(last_piece[blocked], polls)]
+    blocks = lane.take(np.append(last_piece[blocked], polls))
     blocks["source"] = gpu.ends[np.append(awaited, polled)]
     blocks["lag_ns"][: len(blocked)] = (end_ns[blocked] - stretch.events.end_ns[awaited]).clip(
         max=0

@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from tracefold.core.columns import NONE, Array
-from tracefold.core.dag import finish_times
+from tracefold.core.dag import Levels, finish_times, levels_of
+from tracefold.core.records import as_bytes, copied, joined
 from tracefold.job.clocks import Ends, align_clocks
 from tracefold.job.matching import Lags, Matcher, RankCalls
 from tracefold.job.replay.ranks import RankGraph
@@ -14,6 +16,9 @@ from tracefold.job.replay.schedule import schedule
 from tracefold.job.transfers import Route
 from tracefold.timeline.graph import new_edges
 from tracefold.timeline.model import EDGES, Cause, Site
+
+# From this many on, the graph may be wide enough to be evaluated a level at a time.
+MANY_RANKS = 32
 
 
 @dataclass(frozen=True)
@@ -32,7 +37,15 @@ class JobGraph:
     def lengths_ns(self) -> Array:
         return self.edges["lag_ns"] + self.edges["work_ns"]
 
+    @cached_property
+    def _levels(self) -> Levels | None:
+        if len(self.ranks) < MANY_RANKS:
+            return None
+        return levels_of(self.edges["source"], self.edges["target"], self.nodes)
+
     def times_ns(self, lengths_ns: Array) -> Array:
+        if self._levels:
+            return self._levels.finish_times(lengths_ns)
         return finish_times(self.edges["source"], self.edges["target"], lengths_ns, self.nodes)
 
     def step_ns(self, lengths_ns: Array) -> float:
@@ -84,10 +97,10 @@ def join_ranks(graphs: Sequence[RankGraph], sites: list[Site], lags: Lags) -> Jo
     )
     owner[: len(graphs)] = np.arange(len(graphs))
     for index, graph in enumerate(graphs):
-        own, at = graph.edges.copy(), place[first_edge[index] : first_edge[index + 1]]
+        own, at = copied(graph.edges), place[first_edge[index] : first_edge[index + 1]]
         for column in ("source", "target"):
             own[column] += np.int32(first_node[index])
-        edges[at], owner[at] = own, index
+        as_bytes(edges)[at], owner[at] = as_bytes(own), index
 
     kernel, match = place[first_edge[of_graph] + edge], first_node[-1] + members.match
     # A kernel in several matches is on the route of the longest.
@@ -95,11 +108,12 @@ def join_ranks(graphs: Sequence[RankGraph], sites: list[Site], lags: Lags) -> Jo
     edges["work_ns"][kernel[by_length]] = members.transfer_ns[by_length]
     edges["route"][kernel[by_length]] = members.route[by_length]
     arrivals = new_edges(edges["source"][kernel], match, cause=Cause.QUEUE, site=NONE)
-    departures = edges[kernel]
+    departures = edges.take(kernel)
     departures["source"], departures["work_ns"] = match, members.transfer_ns
     departures["route"] = members.route
     shared = place[first_edge[-1] :]
-    edges[shared] = np.concatenate([arrivals, departures[members.waits]])[by_match]
+    both = joined([arrivals, departures.compress(members.waits)])
+    as_bytes(edges)[shared] = as_bytes(both)[by_match]
     owner[shared] = np.append(of_graph, of_graph[members.waits])[by_match]
 
     steps = [graph.steps for graph in graphs]

@@ -7,6 +7,7 @@ import numpy as np
 
 from tracefold.core.columns import NONE, Array
 from tracefold.core.dag import finish_times
+from tracefold.core.records import copied
 from tracefold.rank.record import Rank
 from tracefold.rank.summary import Summary
 from tracefold.timeline.model import (
@@ -83,7 +84,7 @@ def _rank_graph(rank: int, side: HostSide, sites: dict[Site, int], share: float)
     """`share` is the rank's of EDGES_TO_REPLAY. `sites` grows."""
     assert side.graph
     stored = side.graph
-    edges, steps = np.frombuffer(stored.edges, EDGES).copy(), np.frombuffer(stored.steps, STEPS)
+    edges, steps = copied(np.frombuffer(stored.edges, EDGES)), np.frombuffer(stored.steps, STEPS)
     comm_kernels, at_ns = (
         np.frombuffer(stored.comm_kernels, COMM_KERNELS).copy(),
         np.frombuffer(stored.at_ns, np.int64),
@@ -94,7 +95,7 @@ def _rank_graph(rank: int, side: HostSide, sites: dict[Site, int], share: float)
         length = (edges["lag_ns"] + edges["work_ns"]).clip(0)
         times = finish_times(edges["source"], edges["target"], length, len(at_ns))
         order = np.argsort(times[edges["target"]], kind="stable")
-        edges, comm_kernels["edge"] = edges[order], np.argsort(order)[comm_kernels["edge"]]
+        edges, comm_kernels["edge"] = edges.take(order), np.argsort(order)[comm_kernels["edge"]]
     graph = RankGraph(rank, edges, at_ns, steps, comm_kernels, stored.calls, stored.inferred_waits)
     most = max(1, int(len(steps) * EDGES_TO_REPLAY * share / len(edges)))
     return _until(graph, int(steps["is_long"].argmin()) + most)
@@ -151,7 +152,7 @@ def _until(graph: RankGraph, count: int) -> RankGraph:
     )
     is_kept = graph.at_ns <= graph.at_ns[steps["until"][-1]]
     keeps = is_kept[edges["source"]] & is_kept[edges["target"]]
-    node, edges = np.cumsum(is_kept) - 1, edges[keeps]
+    node, edges = np.cumsum(is_kept) - 1, edges.compress(keeps)
     comm_kernels = comm_kernels[
         keeps[comm_kernels["edge"]] & (comm_kernels["position"] <= steps["position"][-1])
     ]

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from tracefold.core.records import copied
 from tracefold.job.replay.graph import JobGraph
 from tracefold.job.replay.scenario import dispatches
 
@@ -21,7 +22,7 @@ def with_faster_host(job: JobGraph, traced_ns: float, share: float) -> JobGraph:
         factor = (low + high) / 2
         step_ns = job.step_ns(lengths_ns - (1 - factor) * host_ns)
         low, high = (low, factor) if step_ns > share * traced_ns else (factor, high)
-    edges, steps = job.edges.copy(), job.steps.copy()
+    edges, steps = copied(job.edges), job.steps.copy()
     edges["work_ns"] -= (1 - factor) * host_ns
     steps["observed_ns"] *= step_ns / traced_ns
     return replace(job, edges=edges, steps=steps)

@@ -51,6 +51,7 @@ def nccl_ranges(
     A batch's kernel has no arguments of its own, and follows the operators that it serves.
     """
     told: list[tuple[int, int, int]] = []
+    payloads: dict[tuple[str, bytes], str] = {}  # Most calls are like an earlier one.
     ranges = [each for each in around if each.name != OPERATOR]
     for source in (kernels, [each for each in around if each.name == OPERATOR], ranges):
         known = sorted(told)
@@ -61,7 +62,9 @@ def nccl_ranges(
             is_told = at >= 0 and known[at][0] == each.thread and known[at][2] > each.start_ns
             if operation and not is_told and not LAUNCHES_NOTHING.fullmatch(operation):
                 told.append((each.thread, each.start_ns, each.end_ns))
-                yield *each[:3], operation, _payload(call, operation, rank)
+                if (key := (operation, msgspec.json.encode(call))) not in payloads:
+                    payloads[key] = _payload(call, operation, rank)
+                yield *each[:3], operation, payloads[key]
 
 
 def _payload(call: _Comms, operation: str, rank: int | None) -> str:

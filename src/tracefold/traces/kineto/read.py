@@ -186,9 +186,11 @@ def _ranges(
     payloads = [payload.translate(BLANKS).decode() for payload in found.payloads]
     rows, index = [], {each: at for at, each in enumerate(texts)}
     asked = _nccl_launches(found, calls), _around_nccl(found, columns)
+    described = numbering()
     for *where, operation, payload in nccl.nccl_ranges(*asked, rank):
-        rows.append((*where, Role.NCCL, index.setdefault(operation, len(index)), len(payloads)))
-        payloads.append(payload)
+        name = index.setdefault(operation, len(index))
+        rows.append((*where, Role.NCCL, name, len(payloads) + described[payload]))
+    payloads += described
     own = Ranges(*columns.on_host(spans), role, text, spans.detail)
     return Ranges.concatenate([own, Ranges.from_rows(rows)]), list(index), payloads
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from tracefold.core.columns import NONE, Array, distinct_rows, encode, lookup, numbered, pick
 from tracefold.core.errors import InputError
-from tracefold.traces import overhead
+from tracefold.traces import model, overhead
 from tracefold.traces.api_calls import IS_TRIVIAL, what_they_do
 from tracefold.traces.model import (
     MEMCPY,
@@ -98,9 +98,8 @@ def _read(
             "wrong. Delete it, and give tracefold the .nsys-rep."
         )
     gpu_tables = [table for table in (KERNELS, *UNNAMED) if table in tables]
-    refuse_too_many(shown, sum(_length(database, table) for table in gpu_tables), "GPU events")
-    if NVTX in tables:
-        refuse_too_many(shown, _length(database, NVTX), "ranges")
+    _refuse_too_many(shown, database, gpu_tables, "GPU events")
+    _refuse_too_many(shown, database, [NVTX] * (NVTX in tables), "ranges")
 
     queries = [_events_query(database, table) for table in gpu_tables]
     on_gpu = pool.submit(_events, path, queries)
@@ -141,8 +140,14 @@ def _read(
     return without_tail(trace)
 
 
-def _length(database: sqlite3.Connection, table: str) -> int:
-    return int(database.execute(f"SELECT count(*) FROM {table}").fetchone()[0])
+def _refuse_too_many(
+    shown: Path, database: sqlite3.Connection, tables: list[str], what: str
+) -> None:
+    def total(of: str) -> int:
+        return sum(database.execute(f"SELECT {of} FROM {t}").fetchone()[0] or 0 for t in tables)
+
+    if total("max(rowid)") > model.MAX_EVENTS:  # Counting reads a whole table.
+        refuse_too_many(shown, total("count(*)"), what)
 
 
 def _optional(database: sqlite3.Connection, table: str, column: str, default: int | str) -> str:
