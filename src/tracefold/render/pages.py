@@ -21,7 +21,7 @@ _HERE = Path(__file__).with_name("web")
 # eslint.config.js allows no other form of import.
 _IMPORT = re.compile(r'^(import [^";]*)"\./(\w+\.js)"', re.MULTILINE)
 # Only what a URL would lose or misread. Escaping everything, or base64, adds a third or more.
-_URL_ESCAPES = str.maketrans({letter: f"%{ord(letter):02X}" for letter in "%#\t\n\r"})
+_URL_ESCAPES = "%#\t\n\r"
 
 
 _HAS_TOP_PAGE = ContextVar("has_top_page", default=False)
@@ -104,7 +104,9 @@ def _module_url(name: str, code: str) -> str:
     code = _IMPORT.sub(r'\1"\2"', code)
     # Stack traces would otherwise quote the whole URL.
     code += f"//# sourceURL={name}"
-    return f"data:text/javascript;charset=utf-8,{code.translate(_URL_ESCAPES)}"
+    for letter in _URL_ESCAPES:
+        code = code.replace(letter, f"%{ord(letter):02X}")
+    return f"data:text/javascript;charset=utf-8,{code}"
 
 
 def _data_script(value: Any) -> Markup:

@@ -119,13 +119,14 @@ def _mark_recomputed(
     """
     texts, payloads = trace.range_texts, trace.payloads
     is_node = np.array([text.startswith(EVALUATE) for text in texts], bool)[ranges.text]
+    is_node = np.append(is_node, False)  # for NONE
 
     def is_tracked(index: int) -> bool:
         text, payload = texts[ranges.text[index]], ranges.payload[index]
         numbered = IN_TEXT.search(text) or (payload != NONE and NUMBER.search(payloads[payload]))
         return text.startswith("aten::") and bool(numbered)
 
-    nodes = {at: np.flatnonzero(pick(is_node, stack, False)) for at, stack in stacks.items()}
+    nodes = {at: is_node[stack].nonzero()[0] for at, stack in stacks.items()}
     forward = {operators[at] for at in stacks if not len(nodes[at])}
     for at, stack in stacks.items():
         if len(nodes[at]) and operators[at].name in FORWARD:

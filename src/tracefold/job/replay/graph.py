@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from xxhash import xxh3_128_intdigest
 
 from tracefold.core.columns import NONE, Array
 from tracefold.core.dag import Levels, finish_times, levels_of
@@ -49,7 +50,14 @@ class JobGraph:
         return finish_times(self.edges["source"], self.edges["target"], lengths_ns, self.nodes)
 
     def step_ns(self, lengths_ns: Array) -> float:
-        return self.step_at(self.times_ns(lengths_ns))
+        """Several fixes may come to the same lengths."""
+        if (key := xxh3_128_intdigest(lengths_ns.data)) not in self._known_ns:
+            self._known_ns[key] = self.step_at(self.times_ns(lengths_ns))
+        return self._known_ns[key]
+
+    @cached_property
+    def _known_ns(self) -> dict[int, float]:
+        return {}
 
     def step_at(self, times_ns: Array) -> float:
         return self._slowest(times_ns[self.steps["until"]] - times_ns[self.steps["since"]])

@@ -1,9 +1,7 @@
 """The JSON of a PyTorch profiler trace, as it is written."""
 
 import codecs
-import gzip
 import re
-import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -11,6 +9,7 @@ from typing import IO, Any, NamedTuple, NoReturn
 
 import msgspec
 import pyarrow as pa
+from isal import igzip, isal_zlib
 
 from tracefold.core.errors import InputError, NoRank
 
@@ -34,7 +33,7 @@ BACKSLASH = re.compile(rb'(\\(?:["\\/bfnrt]|u[0-9a-fA-F]{4}))|\\')
 HEAD_BYTES = 2**20
 ZSTD = ".zst"
 UNPACKERS: dict[str, Callable[[IO[bytes]], Any]] = {
-    ".gz": gzip.open,
+    ".gz": igzip.open,  # thrice as fast as the standard library's
     ZSTD: lambda stored: pa.CompressedInputStream(stored, "zstd"),
 }
 OTHER_FORMATS = {
@@ -127,7 +126,7 @@ def open_json(path: Path) -> Iterator[tuple[IO[bytes], IO[bytes]]]:
         unpack = UNPACKERS.get(path.suffix.lower())
         try:
             yield unpack(stored) if unpack else stored, stored
-        except (OSError, EOFError, zlib.error) as error:
+        except (OSError, EOFError, isal_zlib.error) as error:
             if getattr(error, "errno", None):  # of the disk
                 raise
             raise CannotUnpack(str(error)) from error
