@@ -55,11 +55,8 @@ def _code_digest(parts: Iterable[str], *suffixes: str) -> str:
     """Of these files and folders of the package. Unlike a release number, it tells of any edit."""
     tops = [str(PACKAGE / part) for part in parts]
     files = [*tops, *(f"{at}/{n}" for top in tops for at, _, names in os.walk(top) for n in names)]
-    each = []
-    for name in sorted(name for name in files if name.endswith(suffixes)):
-        with open(name, "rb", buffering=0) as file:  # `Path` and `digest` take thrice as long
-            each.append(xxh3_128(file.read()).hexdigest())
-    return short_hash(*each)
+    chosen = map(Path, sorted(name for name in files if name.endswith(suffixes)))
+    return short_hash(*(xxh3_128(path.read_bytes()).hexdigest() for path in chosen))
 
 
 @cache

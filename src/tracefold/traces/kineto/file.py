@@ -9,7 +9,7 @@ from typing import IO, Any, NamedTuple, NoReturn
 
 import msgspec
 import pyarrow as pa
-from isal import igzip, isal_zlib
+from isal import igzip, igzip_lib
 
 from tracefold.core.errors import InputError, NoRank
 
@@ -126,7 +126,7 @@ def open_json(path: Path) -> Iterator[tuple[IO[bytes], IO[bytes]]]:
         unpack = UNPACKERS.get(path.suffix.lower())
         try:
             yield unpack(stored) if unpack else stored, stored
-        except (OSError, EOFError, isal_zlib.error) as error:
+        except (OSError, EOFError, igzip_lib.IsalError) as error:
             if getattr(error, "errno", None):  # of the disk
                 raise
             raise CannotUnpack(str(error)) from error
