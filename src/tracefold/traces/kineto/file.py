@@ -126,7 +126,7 @@ def open_json(path: Path) -> Iterator[tuple[IO[bytes], IO[bytes]]]:
         unpack = UNPACKERS.get(path.suffix.lower())
         try:
             yield unpack(stored) if unpack else stored, stored
-        except (OSError, EOFError, igzip_lib.IsalError) as error:
+        except (OSError, EOFError, igzip_lib.IsalError) as error:  # type: ignore[misc]
             if getattr(error, "errno", None):  # of the disk
                 raise
             raise CannotUnpack(str(error)) from error
