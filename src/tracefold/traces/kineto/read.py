@@ -28,6 +28,7 @@ from tracefold.traces.model import (
     GraphNodes,
     HostCalls,
     LaunchShape,
+    MemoryEvents,
     Overheads,
     Ranges,
     Role,
@@ -127,7 +128,14 @@ def _read(path: Path, found: Gathered) -> Trace:
         recorded_kernels=_recorded_kernels(found.launched, calls, events),
         exchanges=exchanges,
         exchange_calls=exchange_calls,
+        memory=_memory(found, columns),
     )
+
+
+def _memory(found: Gathered, columns: _Columns) -> MemoryEvents:
+    rows = np.concatenate([np.empty((0, 4)), *found.memory])
+    time_ns, _ = columns.times(Spans(*rows.T))
+    return MemoryEvents(time_ns, *rows[:, 1:].clip(NONE, FAR_NS).astype(np.int64).T)
 
 
 def _calls(path: Path, found: Gathered, columns: _Columns) -> tuple[HostCalls, list[str]]:
@@ -186,9 +194,11 @@ def _ranges(
     payloads = [payload.translate(BLANKS).decode() for payload in found.payloads]
     rows, index = [], {each: at for at, each in enumerate(texts)}
     asked = _nccl_launches(found, calls), _around_nccl(found, columns)
+    described = numbering()
     for *where, operation, payload in nccl.nccl_ranges(*asked, rank):
-        rows.append((*where, Role.NCCL, index.setdefault(operation, len(index)), len(payloads)))
-        payloads.append(payload)
+        name = index.setdefault(operation, len(index))
+        rows.append((*where, Role.NCCL, name, len(payloads) + described[payload]))
+    payloads += described
     own = Ranges(*columns.on_host(spans), role, text, spans.detail)
     return Ranges.concatenate([own, Ranges.from_rows(rows)]), list(index), payloads
 
