@@ -1,52 +1,45 @@
 """Analyses trace files into per-rank summaries, reusing those that are still right."""
 
+from __future__ import annotations
+
 import sys
-from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from importlib import import_module
 from multiprocessing import get_context
 from multiprocessing.synchronize import Event
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from tracefold.core.errors import InputError, NoRank
-from tracefold.core.files import from_builtins, legible
+from tracefold.core.errors import NoRank
+from tracefold.core.files import from_builtins
 from tracefold.core.memo import recall, remember
 from tracefold.core.parallel import KILLED, map_with_progress
 from tracefold.core.settings import Settings
 from tracefold.core.stamps import analysis_version, digest, sha256, short_hash
-from tracefold.cuda_graphs.match import label_graphs
-from tracefold.cuda_graphs.sources import LabelledStep, recorded_sources, sources_of
-from tracefold.job.identity import canonical_place
-from tracefold.kernels.classify import classify
-from tracefold.kernels.model import KernelName
 from tracefold.kernels.rules import load_rules
-from tracefold.pipeline.summarize import summarize
-from tracefold.rank.analysed import Analysed
-from tracefold.rank.attribute import Unit, attribute, split_units
-from tracefold.rank.communication import rank_in_largest_communicator
-from tracefold.rank.kept import keep
-from tracefold.rank.record import Part, Record, failed_record
+from tracefold.rank.record import Record, failed_record
 from tracefold.rank.stalls import Place
 from tracefold.steps.labels import load_labels
-from tracefold.timeline.stalls import without_single_stalls
 from tracefold.traces.cache import Cache, content_id
 from tracefold.traces.discover import find_traces
-from tracefold.traces.formats import place_of, read_trace
-from tracefold.traces.model import THREAD_BITS, GpuEvents, HostCalls, Trace
+from tracefold.traces.formats import read_trace
 from tracefold.traces.needs import fitting_workers, needs_of
 from tracefold.traces.receipt import FILE_NAME
 
-# Beside a rank's own work, so little on another GPU is no rank: every context starts on GPU 0.
-STRAY_SHARE = 0.01
+if TYPE_CHECKING:
+    from tracefold.cuda_graphs.sources import LabelledStep
+    from tracefold.pipeline.one_trace import Save
+
+ANALYSIS = "tracefold.pipeline.one_trace"  # It is slow to import, and a re-run needs none of it.
 SLOW_READ_BYTES = 100 * 2**20
 WORTH_A_WORKER_S = 0.2
 MOST_PATIENCE_S = 5  # A worker that is killed never says that it has read its trace.
 
 Agreed = Mapping[str, Mapping[int, Mapping[str, Sequence[Place]]]]
 """The steps to leave out as stalls: by trace, part and workload. Any other rank decides alone."""
-
-Save = Callable[[Analysed, Path], None]
 
 
 @dataclass(frozen=True)
@@ -58,7 +51,7 @@ class _Job:
     workers: int  # that one trace may keep busy
     has_read: Event  # Reading takes several cores, and the rest one.
     agreed: Agreed
-    save: Save
+    save: Save | None
 
 
 def analyze_traces(
@@ -68,7 +61,7 @@ def analyze_traces(
     jobs: int,
     meanwhile: Sequence[Callable[[], object]] = (),
     agreed: Agreed | None = None,
-    save: Save = summarize,
+    save: Save | None = None,
 ) -> list[Record]:
     """A record per trace. A bad trace gets a record with an error; bad settings raise one.
 
@@ -79,7 +72,11 @@ def analyze_traces(
     load_labels(settings.label_files())
     sources, source_content = [], None
     if source := labelled_trace(settings):
-        sources, source_content = _read_sources(source, settings, cache), content_id(source, cache)
+        from tracefold.pipeline.one_trace import read_sources
+
+        sources, source_content = read_sources(source, settings, cache), content_id(source, cache)
+    if traces[1:]:
+        import_module(ANALYSIS)  # once for all workers
     rules = [digest(path) for path in settings.files()]
     recipe = short_hash(analysis_version(), settings, rules, source_content)
     workers = fitting_workers(traces, jobs)
@@ -95,7 +92,7 @@ def analyze_traces(
 
 
 def with_agreed_stalls(
-    records: Sequence[Record], settings: Settings, cache: Cache, jobs: int, save: Save = summarize
+    records: Sequence[Record], settings: Settings, cache: Cache, jobs: int, save: Save | None = None
 ) -> list[Record]:
     """Ranks wait for each other, and so nearly always see a stall alike. The others are redone."""
     from tracefold.job.stalls import to_redo
@@ -141,7 +138,7 @@ def _analyze_or_reuse(path: Path, job: _Job) -> Record:
         if path.stat().st_size > SLOW_READ_BYTES:
             print(f"analysing {path}", file=sys.stderr)
         checksum = sha256(path) if has_receipt else None
-        record = _analyze(path, _read(path, job), job, folder / version, checksum)
+        record = _analyze(path, job, folder / version, checksum)
     except NoRank as error:  # which is kept: a merged trace is slow to read
         record = failed_record(path, error)
     except Exception as error:
@@ -153,89 +150,13 @@ def _analyze_or_reuse(path: Path, job: _Job) -> Record:
     return record
 
 
-def _read(path: Path, job: _Job) -> Trace:
-    trace = read_trace(path, job.cache, job.workers)
+def _analyze(path: Path, job: _Job, prefix: Path, checksum: str | None) -> Record:
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(import_module, ANALYSIS)
+        read = [read_trace(path, job.cache, job.workers)]
     job.has_read.set()
-    return trace
+    from tracefold.pipeline.one_trace import analyze_trace
 
-
-def _analyze(path: Path, trace: Trace, job: _Job, prefix: Path, checksum: str | None) -> Record:
-    place = place_of(trace)
-    work = len(trace.events), int((trace.events.end_ns - trace.events.start_ns).sum())
-    is_one_rank = (canonical_place(trace.path) or place or (0, 1))[1] > 1
-    units = _units_with_strays(trace, is_one_rank)
-    kernels = _classify(trace, job.settings)
-    # Each stage copies the events. Letting go of the earlier copies saves a quarter of the memory.
-    trace = replace(trace, events=GpuEvents.from_rows([]), calls=HostCalls.from_rows([]))
-    trace = replace(trace, path=Path(legible(str(path))))  # as the summary shows it
-    parts, several = [], len(units) > 1
-    for index in range(len(units)):
-        unit, strays = units[0]
-        part = Part(place=rank_in_largest_communicator(unit.ranges, trace.payloads))
-        parts.append(part)
-        which = f" (process {unit.process % (1 << THREAD_BITS)}, GPU {unit.device})"
-        del unit
-        try:
-            attributed = attribute(trace, units.pop(0)[0], kernels, job.settings)
-        except InputError as error:
-            part.error = f"{trace.path}{which * several}: {error}"
-            continue
-        if job.sources:
-            attributed = label_graphs(attributed, _labeller(job.settings), job.sources)
-        kept = keep(attributed, kernels, job.settings.module)
-        agreed = job.agreed.get(str(path), {}).get(index)
-        rank, part.slow_steps = without_single_stalls(attributed, kept, kernels, agreed)
-        if rank is not attributed:
-            kept = keep(rank, kernels, job.settings.module)
-        part.summary = f"{prefix}-{index}.npz"
-        analysed = Analysed(rank, kept, kernels, strays, part.slow_steps, job.settings, checksum)
-        job.save(analysed, Path(part.summary))
-        del analysed, rank, kept
-    return Record(str(path), parts, place, work=work)
-
-
-def _units_with_strays(trace: Trace, is_one_rank: bool) -> list[tuple[Unit, list[Unit]]]:
-    """The ranks, each with the crumbs of work that it left on another GPU or in another process."""
-    families: dict[int | None, list[Unit]] = defaultdict(list)
-    for unit in split_units(trace):
-        families[None if is_one_rank else unit.process].append(unit)
-    ranks = []
-    for family in families.values():
-        largest, *others = sorted(family, key=Unit.gpu_ns, reverse=True)
-        least_ns = STRAY_SHARE * largest.gpu_ns()
-        ranks.append((largest, [unit for unit in others if unit.gpu_ns() < least_ns]))
-        ranks += [(unit, []) for unit in others if unit.gpu_ns() >= least_ns]
-    return sorted(ranks, key=lambda rank: (rank[0].device, rank[0].process))
-
-
-def _classify(trace: Trace, settings: Settings) -> list[KernelName]:
-    rules = load_rules(settings.rule_files())
-    return [classify(name, rules) for name in trace.kernel_names]
-
-
-def _labeller(settings: Settings) -> Callable[[str], str]:
-    rules = load_rules(settings.rule_files())
-    return lru_cache(None)(lambda name: classify(name, rules).label)
-
-
-def _read_sources(path: Path, settings: Settings, cache: Cache) -> list[LabelledStep]:
-    trace = read_trace(path, cache, for_labels=True)
-    from tracefold.cuda_graphs.source_shapes import shapes_in, shapes_of
-
-    sources = recorded_sources(trace, shapes_in)
-    if unit := max(split_units(trace), key=Unit.gpu_ns, default=None):
-        kernels = _classify(trace, settings)
-        plain = Settings(warmup_times=0, step_labels=settings.step_labels)
-        try:
-            labelled = attribute(trace, unit, kernels, plain)
-            sources += sources_of(labelled, shapes_of(labelled, kernels))
-        except InputError as error:
-            if not sources:  # A recording needs no kernel that ran.
-                raise InputError(f"{path}: {error}") from error
-    if sources:
-        return sources
-    raise InputError(
-        f"{path}: no range covers its kernels, so it has no labels to lend. Give --labels-from a "
-        "trace that was captured without graphs, or from before they were recorded. The PyTorch "
-        "profiler records modules only with with_stack=True."
-    )
+    # The trace is handed over, so that its columns can be freed on the way.
+    agreed = job.agreed.get(str(path), {})
+    return analyze_trace(read.pop(), job.settings, job.sources, agreed, job.save, prefix, checksum)
