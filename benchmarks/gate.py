@@ -151,15 +151,19 @@ def rates(kind: Steps, steps: int, slowdown_percent: float) -> dict[str, float]:
 
 
 def table() -> str:
+    """Each cell spans the numbers of steps."""
     lines = [
-        "| steps | of them | unchanged: passes | fails | 10% slower: passes | fails |",
-        "|---|--:|--:|--:|--:|--:|",
+        "| steps | unchanged: passes | fails | 10% slower: passes | fails |",
+        "|---|--:|--:|--:|--:|",
     ]
     for name, kind in KINDS.items():
-        for steps in STEPS:
-            both = (rates(kind, steps, percent) for percent in (0, 5 * LIMIT_PERCENT))
-            cells = [name, str(steps), *(f"{rate:.1%}" for own in both for rate in own.values())]
-            lines.append(f"| {' | '.join(cells)} |")
+        cells = [name]
+        for percent in (0, 5 * LIMIT_PERCENT):
+            each = [list(rates(kind, steps, percent).values()) for steps in STEPS]
+            for own in zip(*each, strict=True):
+                ends = dict.fromkeys(f"{100 * rate:.1f}" for rate in (min(own), max(own)))
+                cells.append("–".join(ends) + "%")
+        lines.append(f"| {' | '.join(cells)} |")
     return "\n".join(lines)
 
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from tracefold.core.columns import NONE, Array, distinct_rows, encode, lookup, numbered, pick
 from tracefold.core.errors import InputError
-from tracefold.traces import overhead
+from tracefold.traces import model, overhead
 from tracefold.traces.api_calls import IS_TRIVIAL, what_they_do
 from tracefold.traces.model import (
     MEMCPY,
@@ -98,9 +98,8 @@ def _read(
             "wrong. Delete it, and give tracefold the .nsys-rep."
         )
     gpu_tables = [table for table in (KERNELS, *UNNAMED) if table in tables]
-    refuse_too_many(shown, sum(_length(database, table) for table in gpu_tables), "GPU events")
-    if NVTX in tables:
-        refuse_too_many(shown, _length(database, NVTX), "ranges")
+    _refuse_too_many(shown, database, gpu_tables, "GPU events")
+    _refuse_too_many(shown, database, [NVTX] * (NVTX in tables), "ranges")
 
     queries = [_events_query(database, table) for table in gpu_tables]
     on_gpu = pool.submit(_events, path, queries)
@@ -141,8 +140,14 @@ def _read(
     return without_tail(trace)
 
 
-def _length(database: sqlite3.Connection, table: str) -> int:
-    return int(database.execute(f"SELECT count(*) FROM {table}").fetchone()[0])
+def _refuse_too_many(
+    shown: Path, database: sqlite3.Connection, tables: list[str], what: str
+) -> None:
+    def total(of: str) -> int:
+        return sum(database.execute(f"SELECT {of} FROM {t}").fetchone()[0] or 0 for t in tables)
+
+    if total("max(rowid)") > model.MAX_EVENTS:  # Counting reads a whole table.
+        refuse_too_many(shown, total("count(*)"), what)
 
 
 def _optional(database: sqlite3.Connection, table: str, column: str, default: int | str) -> str:
@@ -175,8 +180,9 @@ def _events_query(database: sqlite3.Connection, table: str) -> str:
 
 def _events(path: Path, queries: list[str]) -> tuple[GpuEvents, Array, list[LaunchShape | None]]:
     """Also the ids of their names, and their shapes."""
-    tables = [read_integers(path, query) for query in queries] or [[np.empty(0, np.int64)] * 11]
-    columns = [np.concatenate([table.pop(0) for table in tables]) for _ in range(11)]
+    columns = [np.empty(0, np.int64)] * 11
+    if queries:
+        columns = read_integers(path, " UNION ALL ".join(queries))
     (name_ids, name), (grids, grid), (blocks, block) = map(numbered, columns[7:10])
     first, shape = distinct_rows(grid, block)
     columns[7:] = name, shape, columns[10].astype(np.int8)
