@@ -26,12 +26,15 @@ from tracefold.fixes.operations import (
     is_softmax,
     total_ns,
 )
-from tracefold.fixes.opportunity import Advice
+from tracefold.fixes.opportunity import Advice, time_text
 from tracefold.fixes.rates import HALF, WIDE, Rates
 from tracefold.fixes.rewrite import Rewrite, if_faster, taken
 
 # Autocast runs these in fp32. The first are those that a residual stream passes through.
 _NORMS = re.compile(r"layer_?norm|group_?norm|rms_?norm|GammaBeta|\bpow|torchPow", re.I)
+_WIDE_ACTIVATIONS = re.compile(
+    r"(torch)?(softplus|expm1|log1p|sinh|cosh|tan|reciprocal)(_?backward)?", re.I
+)
 _STAYS_WIDE = re.compile(
     r"softmax|loss|embedding|index|scatter|gather|exp\b|log\b|rsqrt|cumsum|upsample|Memcpy|Memset",
     re.I,
@@ -89,12 +92,15 @@ class MixedPrecision(Rewrite):
         heavy, half = self.those(*HEAVY), self.rates.half
         main = [k for k in NAMES if total_ns(self.those(k)) >= NOTABLE * total_ns(heavy)]
         dtype = max(WIDE, key=lambda dtype: total_ns(e for e in heavy if e.dtype == dtype))
+        light_ns, least_ns = total_ns(self.those(LIGHT)), NOTABLE * total_ns(heavy)
         slow, fast = (rate(self.rates.peak_tflops(each)) for each in (dtype, half))
         return Advice(
             f"{' and '.join(NAMES[kind] for kind in main)} run in {dtype.replace('tf', 'TF')}, for "
-            f"{taken(heavy)}. This GPU's peak is {slow} TFLOP/s in that, and {fast} in {half}, "
-            "which also halves the bytes to move.",
-            "Use mixed precision"
+            f"{taken(heavy)}"
+            + f", and memory-bound kernels for {time_text(light_ns)}" * (light_ns > least_ns)
+            + ".",
+            f"In {half} this GPU's peak is {fast} TFLOP/s rather than {slow}, and there are half "
+            "as many bytes to move. Use mixed precision"
             + ", with a scaled loss (torch.amp.GradScaler)"
             * (half == "fp16" and self.framework == Framework.PYTORCH)
             + ". It changes results, so compare the loss.",
@@ -107,7 +113,8 @@ def _matches(pattern: re.Pattern[str], each: Operation) -> bool:
 
 def _widens(each: Operation) -> bool:
     """Autocast runs it in fp32, on the result of a GEMM or a convolution."""
-    return each.kind == LIGHT and (is_softmax(each) or is_group_norm(each))
+    is_listed = _WIDE_ACTIVATIONS.fullmatch(each.name or each.site.label)
+    return each.kind == LIGHT and bool(is_softmax(each) or is_group_norm(each) or is_listed)
 
 
 def _heavy(each: Operation, half: str, has_layouts: bool, rates: Rates) -> Operation:
@@ -146,7 +153,7 @@ def _weights(each: Operation) -> float | None:
 
 def _light(each: Operation, half: str, residual: set[int], rates: Rates) -> Operation:
     traffic = rates.traffic_of(each)
-    if is_softmax(each) or _matches(_NORMS, each):
+    if _widens(each) or _matches(_NORMS, each):
         # A norm's result is cast for the next GEMM. Some have their input cast too.
         elements = traffic / (12 if each.is_backward else 8)
         casts = 2 if _widens(each) or each.is_backward else 1

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from tracefold.core.records import copied
 from tracefold.job.replay.graph import JobGraph
 from tracefold.job.replay.scenario import dispatches
 
@@ -28,7 +29,7 @@ def with_faster_host(job: JobGraph, traced_ns: float, share: float, usual: float
     shares = np.interp(factors, FACTORS, list(map(step_ns, FACTORS))) / traced_ns
     misses = np.log(shares / max(share, shares[0])) / STEP_NOISE
     factor = factors[np.hypot(misses, np.log(factors / usual) / FACTOR_SPREAD).argmin()]
-    edges, steps = job.edges.copy(), job.steps.copy()
+    edges, steps = copied(job.edges), job.steps.copy()
     edges["work_ns"] -= (1 - factor) * host_ns
     steps["observed_ns"] *= step_ns(factor) / traced_ns
     return replace(job, edges=edges, steps=steps)
