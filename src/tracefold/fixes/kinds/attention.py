@@ -21,7 +21,7 @@ BATCHED = ("bmm", "baddbmm", "baddbmm_")
 LOOKUPS = ("sampling_sort", "moe_routing", "embedding_index")
 # The fused kernel's GEMMs, and the tensors that it moves. Backward computes the scores again.
 FORWARD, BACKWARD = (2, 4), (5, 8)
-TILE = 64  # It computes whole tiles of so many queries and keys.
+TILE = 64  # It computes whole tiles of so many queries.
 LAUNCHES = 3  # A call costs the host as much as so many.
 WIDEST_HEAD = 256  # for FlashAttention and cuDNN
 SDPA = "scaled_dot_product_attention"
@@ -273,13 +273,12 @@ def _kernel(inner: Operation, gemm: Operation, scores: Scores, computed: float) 
     gemms, tensors = BACKWARD if gemm.is_gradient else FORWARD
     calls, per_token = inner.calls, scores.heads * sum(scores.widths) / 2
     tensor_bytes = per_token * (scores.queries + scores.keys) / 2 * ELEMENT_BYTES[gemm.dtype or ""]
-    tiles = math.ceil(scores.queries / TILE) * math.ceil(scores.keys / TILE)
-    area = tiles * TILE**2 if scores.queries >= TILE else scores.queries * scores.keys
+    rows = math.ceil(scores.queries / TILE) * TILE if scores.queries > TILE else scores.queries
     return inner.but(
         kind=ATTENTION,
         dtype=gemm.dtype,
         launches=calls * LAUNCHES,
-        flops=calls * gemms * per_token * area * 2 * computed,
+        flops=calls * gemms * per_token * rows * scores.keys * 2 * computed,
         bytes=calls * tensors * tensor_bytes,
         between=(NONE, NONE),
     )
