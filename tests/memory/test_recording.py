@@ -41,7 +41,8 @@ def test_a_capture_has_the_peak_that_the_allocator_saw():
     assert blocks.curve().max() == peak.size_bytes == int(seen)
     # Adam has two moments for each weight, and a count for each of the 14 tensors.
     assert (peak.kinds()["weights"], peak.kinds()["optimizer"]) == (WEIGHTS, 2 * WEIGHTS + 4 * 14)
-    assert ("activations", ("Net", "head"), LOGITS) in peak.shares
+    assert ("activations", ("Net", "head"), LOGITS) in [share[:3] for share in peak.shares]
+    assert peak.kinds(at_own_peak=True)["gradients"] == WEIGHTS
 
 
 def test_a_first_step_that_runs_out_fails_and_is_reported(monkeypatch):

@@ -9,16 +9,19 @@ import numpy as np
 from tracefold.core.columns import Array
 from tracefold.layers.names import BACKWARD
 from tracefold.memory.blocks import CODE, OPTIMIZER, Blocks
+from tracefold.memory.stored import GRAPH
 
 MIB = 2**20
 # c10/cuda/CUDACachingAllocator.cpp: small blocks have a pool of their own, and middling ones share
 # a segment.
 SMALL, OWN_SEGMENT, SHARED_SEGMENT, PAGE = MIB, 10 * MIB, 20 * MIB, 2 * MIB
 # Of the limit, for what the model lacks: other kernels' workspaces, and the order of the set-up.
-MARGIN = 0.02
+MARGIN = 0.01
 # Likewise, where the blocks are too many to be replayed.
 WIDE_MARGIN, MOST_BLOCKS = 0.08, 10_000
 STEPS = 3
+# What cuBLAS takes, for good, as a stream first uses it.
+WORKSPACES = (32 * MIB, 8320 * 1024, MIB)
 # A batch of unknown size counts as this many parts.
 PARTS = 100
 
@@ -39,6 +42,8 @@ def grows_with_batch(blocks: Blocks) -> Array:
     is_passing = (blocks.born >= 0) | (blocks.freed < step.moments)
     grows = np.isin(kind, [CODE[k] for k in ("activations", "temporaries", "other", "unknown")])
     grows &= is_passing & ~blocks.made_in(OPTIMIZER)
+    if step.is_first or step.label == GRAPH:
+        grows &= ~(np.isin(blocks.size, WORKSPACES) & (blocks.freed == step.moments))
     grows |= (kind == CODE["inputs"]) & (is_passing | (blocks.size <= 2 * step.input_bytes))
     grows |= kind == CODE["kv_cache"]
     casts, gradients = Counter[int](), Counter[int]()
@@ -77,7 +82,9 @@ def largest_batch(blocks: Blocks, beyond: float = 1) -> LargestBatch | None:
     now = step.batch or PARTS
     batch = int(now * bound / beyond)
     while batch > now and not (is_long or step.is_expandable):
-        if fits(blocks, np.where(grows, blocks.size * beyond * batch / now, blocks.size), limit):
+        size = np.where(grows, blocks.size * beyond * batch / now, blocks.size)
+        # With more room the blocks may fall worse.
+        if fits(blocks, size, limit) and fits(blocks, size, step.limit_bytes):
             break
         batch -= max(1, batch // 50)
     return LargestBatch(step.batch, max(batch, now) / now)

@@ -61,7 +61,7 @@ class Blocks:
         made, gone = (np.bincount(at + 1, size, self.step.moments + 2) for at in (born, self.freed))
         return np.cumsum(made - gone)[:-1]
 
-    def alive_at(self, moment: int) -> Array:
+    def alive_at(self, moment: int | Array) -> Array:
         return (self.born <= moment) & (moment < self.freed)
 
     def starts(self, name: str) -> Array:

@@ -66,7 +66,8 @@ def _sentences(step: RecordedStep, peak: Peak) -> Iterator[str]:
         "PyTorch can have."
     )
     yield f"Held: {parts_text(peak)}"
-    yield from (f"Of the layers, {_holder(layer)}" for layer in peak.layers()[:1])
+    if 2 * peak.kinds().get("unknown", 0) < peak.size_bytes:
+        yield from (f"Of the layers, {_holder(layer)}" for layer in peak.layers()[:1])
     unused = step.limit_bytes - peak.size_bytes
     if step.request_bytes and step.request_bytes < unused and not step.is_expandable:
         yield FRAGMENTED

@@ -21,6 +21,7 @@ class Share(NamedTuple):
     kind: str
     path: Layers
     size_bytes: int
+    kind_peak_bytes: int | None = None  # when there is most of its kind
 
 
 class LayerShare(NamedTuple):
@@ -48,15 +49,16 @@ class Peak:
     limit_bytes: int | None  # the most that PyTorch could reserve
     unrecorded_bytes: int = 0  # what the fullest step had beyond the recorded one
 
-    def kinds(self) -> dict[str, int]:
+    def kinds(self, at_own_peak: bool = False) -> dict[str, int]:
         sums = Counter[str]()
         for share in self.shares:
-            sums[share.kind] += share.size_bytes
+            sums[share.kind] += share.kind_peak_bytes or 0 if at_own_peak else share.size_bytes
         return {kind: sums[kind] for kind in KINDS if sums[kind]}
 
     def layers(self) -> list[LayerShare]:
         """From the one that holds most. Each has what it made itself, without its inner layers."""
-        own = [(kind, path, size) for kind, whole, size in self.shares if (path := layer_of(whole))]
+        shares = ((kind, layer_of(path), size) for kind, path, size, _ in self.shares)
+        own = [(kind, path, size) for kind, path, size in shares if path and size]
         repeats = repeats_of({path for _, path, _ in own})
         kinds: dict[str, Counter[str]] = defaultdict(Counter)
         for kind, path, size in own:
@@ -111,14 +113,20 @@ def at_failure(blocks: Blocks) -> Peak:
 
 
 def _shares(blocks: Blocks, moment: int, more: dict[str, int]) -> list[Share]:
-    step, alive, count = blocks.step, blocks.alive_at(moment), len(blocks.paths)
-    sums = np.bincount((blocks.kind * count + blocks.path)[alive], blocks.size[alive])
+    step, count, kinds = blocks.step, len(blocks.paths), list(KINDS)
+    own_moment = np.zeros(len(kinds), np.int64)
+    for code in set(blocks.kind.tolist()):
+        own_moment[code] = blocks.curve(blocks.size * (blocks.kind == code)).argmax() - 1
+    now, most = (
+        np.bincount(blocks.kind * count + blocks.path, blocks.size * blocks.alive_at(at))
+        for at in (moment, own_moment[blocks.kind])
+    )
     shares = [
-        Share(list(KINDS)[key // count], blocks.paths[key % count], int(sums[key]))
-        for key in np.flatnonzero(sums).tolist()
+        Share(kinds[key // count], blocks.paths[key % count], int(now[key]), int(most[key]))
+        for key in np.flatnonzero(now + most).tolist()
     ]
     rest = {
-        "cache": step.reserved_bytes - int(sums.sum()) - sum(more.values()),
+        "cache": step.reserved_bytes - int(now.sum()) - sum(more.values()),
         "outside": step.total_bytes - step.free_bytes - step.reserved_bytes,
     }
     return shares + [Share(kind, (), size) for kind, size in (more | rest).items() if size > 0]

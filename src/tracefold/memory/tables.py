@@ -12,9 +12,9 @@ MEMORY = "memory.csv"
 
 def memory_rows(peaks: Iterable[tuple[int, int, str, Peak]]) -> Rows:
     """Each with its world size, rank and workload."""
-    yield ["world_size", "rank", "problem", "kind", "path", "bytes"]
+    yield ["world_size", "rank", "problem", "kind", "path", "bytes", "kind_peak_bytes"]
     for *place, peak in sorted(peaks, key=lambda each: each[:2]):
-        yield from ([*place, kind, path_text(path), size] for kind, path, size in peak.shares)
+        yield from ([*place, kind, path_text(path), *sizes] for kind, path, *sizes in peak.shares)
 
 
 def memory_table(memories: Memories) -> Rows:

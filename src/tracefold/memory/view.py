@@ -14,7 +14,7 @@ from tracefold.memory.merge import WorkloadMemory
 from tracefold.memory.peak import LayerShare, MemoryCurve, Peak, layer_of, phase_of
 
 MOST_LAYERS = 8
-NOTABLE = 1.01
+NOTABLE, LEAST_SHARE = 1.01, 0.002
 # The plot's own units.
 WIDTH, HEIGHT, HEADROOM = 1000, 200, 1.14
 
@@ -27,8 +27,11 @@ class MemoryView:
     sentences: list[str] = field(default_factory=list)
 
     @property
-    def kinds(self) -> list[tuple[str, str, int]]:
-        return [(kind, KINDS[kind], size) for kind, size in self.peak.kinds().items()]
+    def kinds(self) -> list[tuple[str, str, int, int]]:
+        """As the plot stacks them, with the size at the peak and the most in the step."""
+        now, most = self.peak.kinds(), self.peak.kinds(at_own_peak=True)
+        every = ((k, name, now.get(k, 0), most.get(k, 0)) for k, name in reversed(KINDS.items()))
+        return [each for each in every if max(each[2:]) >= LEAST_SHARE * self.peak.size_bytes]
 
     @property
     def layers(self) -> list[LayerShare]:

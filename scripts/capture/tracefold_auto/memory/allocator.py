@@ -33,7 +33,7 @@ class Allocator:
 
         def attach() -> None:
             with suppress(RuntimeError, AttributeError):  # Only the native allocator has it.
-                C._cuda_attachOutOfMemoryObserver(lambda device, size, *_: on_failure(device, size))
+                C._cuda_attach_out_of_memory_observer(lambda gpu, size, *_: on_failure(gpu, size))
 
         if hasattr(C, SWITCHES[0]):
             for name in SWITCHES:
