@@ -17,8 +17,8 @@ MIB = 2**20
 SMALL, OWN_SEGMENT, SHARED_SEGMENT, PAGE = MIB, 10 * MIB, 20 * MIB, 2 * MIB
 # Of the limit, for what the model lacks: other kernels' workspaces, and the order of the set-up.
 MARGIN = 0.01
-# Likewise, where the blocks are too many to be replayed.
-WIDE_MARGIN, MOST_BLOCKS = 0.08, 10_000
+# Likewise, where the blocks are too many to be replayed, or segments are expandable.
+WIDE_MARGIN, MOST_BLOCKS = 0.07, 20_000
 STEPS = 3
 # What cuBLAS takes, for good, as a stream first uses it.
 WORKSPACES = (32 * MIB, 8320 * 1024, MIB)
@@ -34,6 +34,13 @@ class LargestBatch:
     @property
     def largest(self) -> int | None:
         return self.now and round(self.now * self.factor)
+
+
+@dataclass(frozen=True)
+class Growth:
+    blocks: Blocks
+    size: Array  # of the blocks that grow with the batch, and 0 for the others
+    bound: float  # the factor if no memory were lost between blocks
 
 
 def grows_with_batch(blocks: Blocks) -> Array:
@@ -64,27 +71,30 @@ def grows_with_batch(blocks: Blocks) -> Array:
     return grows
 
 
-def upper_bound(blocks: Blocks, grows: Array, limit_bytes: float) -> float | None:
-    """The factor if no memory were lost between blocks. None if nothing grows."""
+def growth_of(blocks: Blocks, unrecorded_bytes: int = 0) -> Growth | None:
+    """None if nothing grows. What a larger step had beyond this one is taken to grow too."""
+    grows = grows_with_batch(blocks)
     growing, fixed = blocks.curve(blocks.size * grows), blocks.curve(blocks.size * ~grows)
     if not growing.any():
         return None
-    return float(((limit_bytes - fixed)[growing > 0] / growing[growing > 0]).min())
+    beyond = 1 + unrecorded_bytes / growing.max()
+    room = (1 - (MARGIN if _can_be_replayed(blocks) else WIDE_MARGIN)) * blocks.step.limit_bytes
+    bound = ((room - fixed)[growing > 0] / growing[growing > 0]).min() / beyond
+    return Growth(blocks, beyond * blocks.size * grows, bound)
 
 
-def largest_batch(blocks: Blocks, beyond: float = 1) -> LargestBatch | None:
-    """`beyond`: how much more than here grows with the batch in the largest step that ran."""
-    step, grows = blocks.step, grows_with_batch(blocks)
-    is_long = np.count_nonzero(grows) > MOST_BLOCKS
-    limit = step.limit_bytes * (1 - (WIDE_MARGIN if is_long else MARGIN))
-    if (bound := upper_bound(blocks, grows, limit)) is None:
-        return None
+def _can_be_replayed(blocks: Blocks) -> bool:
+    return len(blocks.size) <= MOST_BLOCKS and not blocks.step.is_expandable
+
+
+def largest_batch(growth: Growth) -> LargestBatch:
+    blocks, step = growth.blocks, growth.blocks.step
     now = step.batch or PARTS
-    batch = int(now * bound / beyond)
-    while batch > now and not (is_long or step.is_expandable):
-        size = np.where(grows, blocks.size * beyond * batch / now, blocks.size)
+    batch = int(now * growth.bound)
+    while batch > now and _can_be_replayed(blocks):
+        size = np.where(growth.size, growth.size * batch / now, blocks.size)
         # With more room the blocks may fall worse.
-        if fits(blocks, size, limit) and fits(blocks, size, step.limit_bytes):
+        if all(fits(blocks, size, share * step.limit_bytes) for share in (1 - MARGIN, 1)):
             break
         batch -= max(1, batch // 50)
     return LargestBatch(step.batch, max(batch, now) / now)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -9,14 +10,14 @@ import numpy as np
 from tracefold.core.errors import InputError
 from tracefold.job.world import Workload, World
 from tracefold.layers.names import BACKWARD
-from tracefold.memory.batch import LargestBatch, grows_with_batch, largest_batch, upper_bound
+from tracefold.memory.batch import Growth, LargestBatch, growth_of, largest_batch
 from tracefold.memory.blocks import Blocks, blocks_of
 from tracefold.memory.checkpointing import Checkpoint, checkpoints, without_checkpoints
 from tracefold.memory.peak import MemoryCurve, Peak, Share, curve_of, peak_of
 from tracefold.memory.stored import (
+    FORMAT,
     GRAPH,
     RecordedMemory,
-    RecordedStep,
     files_by_rank,
     read_recorded,
 )
@@ -78,7 +79,8 @@ def _traced(world: World) -> dict[str, WorkloadMemory]:
 def _adds_fullest(memory: WorkloadMemory, rank: int, peak: Peak) -> bool:
     if is_fullest := not memory.peak or peak.size_bytes > memory.peak.size_bytes:
         memory.fullest = rank
-    memory.peaks[rank] = peak
+    if rank not in memory.peaks or peak.size_bytes > memory.peaks[rank].size_bytes:
+        memory.peaks[rank] = peak
     return is_fullest
 
 
@@ -88,52 +90,45 @@ def _captured(world: World) -> dict[str, WorkloadMemory]:
     why = NOT_RECORDED if files else NOT_CAPTURED
     memories = {workload.title: WorkloadMemory(why_unknown=why) for workload in world.workloads}
     fullest: dict[str, Blocks] = {}
-    tightest: dict[str, tuple[float, Blocks, float]] = {}
-    for rank, paths in files.items():
-        try:
-            processes = list(map(read_recorded, paths))
-        except InputError as error:
-            processes = [RecordedMemory(0, {}, {}, why_unknown=str(error).rstrip("."))]
-        for title, memory in memories.items():
-            if marks := [own.high_water[0] for own in processes if own.high_water]:
-                memory.run_bytes[rank] = max(marks)
-            found = [(s, own) for own in processes for s in _steps_of(own, title, len(memories))]
-            if not found:
-                reasons = [own.why_unknown for own in processes if own.why_unknown]
-                memory.why_unknown = next(iter(reasons), memory.why_unknown)
+    # By batch size. All kinds of step must fit, traced or not: a decode needs its prefill.
+    tightest: dict[int | None, Growth] = {}
+    for rank, recorded in ((at, _read(path)) for at, paths in files.items() for path in paths):
+        for memory in memories.values():
+            memory.why_unknown = recorded.why_unknown or memory.why_unknown
+            if recorded.high_water:
+                memory.run_bytes[rank] = max(recorded.high_water[0], memory.run_bytes.get(rank, 0))
+        for step in recorded.steps.values():
+            if step.is_first and step.label == "train":  # It has no optimizer state yet.
                 continue
-            step, recorded = max(found, key=lambda each: each[0].requested_bytes)
             peak = peak_of(blocks := blocks_of(step), recorded)
-            if _adds_fullest(memory, rank, peak):
-                fullest[title] = blocks
-            grows = grows_with_batch(blocks)
-            if bound := upper_bound(blocks, grows, step.limit_bytes):
-                beyond = 1 + peak.unrecorded_bytes / blocks.curve(blocks.size * grows).max()
-                if title not in tightest or bound / beyond < tightest[title][0]:
-                    tightest[title] = bound / beyond, blocks, beyond
+            for title in _titles(step.label, recorded, list(memories)):
+                if _adds_fullest(memories[title], rank, peak):
+                    fullest[title] = blocks
+            if not world.shares_a_gpu and (own := growth_of(blocks, peak.unrecorded_bytes)):
+                tightest[step.batch] = min(
+                    own, tightest.get(step.batch, own), key=lambda g: g.bound
+                )
+    batch_of = cache(lambda now: largest_batch(tightest[now]) if now in tightest else None)
     for workload in world.workloads:
-        if own := fullest.get(workload.title):
-            _advise(memories[workload.title], own, workload)
-    # The workloads that have one batch size share it, as prefill and decode do.
-    batches: dict[int | None, LargestBatch | None] = {}
-    for title in sorted(tightest, key=lambda t: tightest[t][0]) * (not world.shares_a_gpu):
-        _, blocks, beyond = tightest[title]
-        if blocks.step.batch not in batches:
-            batches[blocks.step.batch] = largest_batch(blocks, beyond)
-        memories[title].batch = batches[blocks.step.batch]
+        if its := fullest.get(workload.title):
+            memories[workload.title].batch = batch_of(its.step.batch)
+            _advise(memories[workload.title], its, workload)
     return memories
 
 
-def _steps_of(recorded: RecordedMemory, title: str, workloads: int) -> Iterator[RecordedStep]:
+def _read(path: Path) -> RecordedMemory:
+    try:
+        return read_recorded(path)
+    except InputError as error:
+        return RecordedMemory(FORMAT, {}, {}, why_unknown=str(error).rstrip("."))
+
+
+def _titles(label: str, recorded: RecordedMemory, titles: list[str]) -> Iterator[str]:
     """A replay allocates nothing. And where the program names its steps, no label is theirs."""
-    # The first training step has no optimizer state.
-    steps = {k: s for k, s in recorded.steps.items() if not (s.is_first and k == "train")}
-    if title in steps:
-        yield steps[title]
-    else:
-        yield from (s for s in steps.values() if workloads == 1 or title.startswith(f"{s.label} "))
-    if GRAPH in steps and f"mode={GRAPH}" in title:
-        yield steps[GRAPH]
+    for title in titles:
+        is_like = title not in recorded.steps and (not titles[1:] or title.startswith(f"{label} "))
+        if title == label or is_like or (label == GRAPH and f"mode={GRAPH}" in title):
+            yield title
 
 
 def _advise(memory: WorkloadMemory, blocks: Blocks, workload: Workload) -> None:

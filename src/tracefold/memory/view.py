@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tracefold.core.findings import duration, memory_size, path_text
+from tracefold.core.findings import duration, memory_size, path_text, rate
 from tracefold.layers.names import BACKWARD
 from tracefold.memory.blocks import BEYOND_PEAK, KINDS
 from tracefold.memory.merge import WorkloadMemory
@@ -31,7 +31,8 @@ class MemoryView:
         """As the plot stacks them, with the size at the peak and the most in the step."""
         now, most = self.peak.kinds(), self.peak.kinds(at_own_peak=True)
         every = ((k, name, now.get(k, 0), most.get(k, 0)) for k, name in reversed(KINDS.items()))
-        return [each for each in every if max(each[2:]) >= LEAST_SHARE * self.peak.size_bytes]
+        least = dict.fromkeys(KINDS, LEAST_SHARE * self.peak.size_bytes) | {"gradients": 1}
+        return [each for each in every if max(each[2:]) >= least[each[0]]]
 
     @property
     def layers(self) -> list[LayerShare]:
@@ -85,7 +86,7 @@ def batch_text(memory: WorkloadMemory) -> str:
     if batch.factor == 1:
         return f"No larger batch is sure to fit in {room}."
     sizes = f", {batch.largest:,} in place of {batch.now:,}," if batch.now else ""
-    return f"A batch {int(100 * batch.factor) / 100:g} times as large{sizes} would fit in {room}."
+    return f"A batch {rate(batch.factor)} times as large{sizes} would fit in {room}."
 
 
 def _sentences(memory: WorkloadMemory, peak: Peak) -> Iterator[str]:
