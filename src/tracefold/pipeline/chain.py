@@ -58,7 +58,7 @@ def report_traces(
     traces, folder = find_traces(paths), cache.results
     refuse_to_overwrite(folder, context.settings)  # before the analysis, which is slow
     with exclusive(cache):
-        records = analyze_traces(traces, context.settings, cache, jobs, chores(traces[0]))
+        records = analyze_traces(traces, context.settings, cache, jobs, chores(traces))
         telling = tell and (tell.func.__module__, tell.func.__name__, tell.args, tell.keywords)
         key = _key(records, roof or RoofOptions(), context, telling)
         if memo := recall(cache.folder / "report", key):

@@ -14,7 +14,7 @@ from tracefold.cuda_graphs.sources import LabelledStep, recorded_sources, source
 from tracefold.job.identity import canonical_place
 from tracefold.kernels.classify import classify
 from tracefold.kernels.model import KernelName
-from tracefold.kernels.rules import load_rules
+from tracefold.kernels.rules import Rules, load_rules
 from tracefold.pipeline.summarize import summarize
 from tracefold.rank.analysed import Analysed
 from tracefold.rank.attribute import Unit, attribute, split_units
@@ -92,13 +92,18 @@ def _units_with_strays(trace: Trace, is_one_rank: bool) -> list[tuple[Unit, list
 
 
 def _classify(trace: Trace, settings: Settings) -> list[KernelName]:
-    rules = load_rules(settings.rule_files())
-    return [classify(name, rules) for name in trace.kernel_names]
+    return list(map(_classifier(load_rules(settings.rule_files())), trace.kernel_names))
 
 
 def _labeller(settings: Settings) -> Callable[[str], str]:
-    rules = load_rules(settings.rule_files())
-    return lru_cache(None)(lambda name: classify(name, rules).label)
+    classified = _classifier(load_rules(settings.rule_files()))
+    return lambda name: classified(name).label
+
+
+@lru_cache(1)
+def _classifier(rules: Rules) -> Callable[[str], KernelName]:
+    """A job's ranks launch the same kernels."""
+    return lru_cache(None)(lambda name: classify(name, rules))
 
 
 def read_sources(path: Path, settings: Settings, cache: Cache) -> list[LabelledStep]:

@@ -79,10 +79,12 @@ def fold_rank(
     share_repeats, kept_steps = shares_rows(rank), np.bincount(workload_of_step)
     lane = np.where(rank.on_side_thread[chosen], NONE, events.stream)
     rows, entry = align_steps(key, lane, step, workload_of_step, share_repeats)
+    del key, lane
     own_ns = own_times_ns(rank.unit.events)[chosen]
     time_rows(rows, entry, duration_ns, own_ns, kept_steps)
     ends_ns = events.end_ns - events.start_ns[np.searchsorted(step, step)]
     rows["end_us"] = np.bincount(entry, ends_ns, len(rows)) / rows["calls"] / 1000
+    del ends_ns
     samples_us = sample_rows(rows, entry, step, duration_ns, kept_steps)
     example = np.full(len(rows), len(entry))
     np.minimum.at(example, entry, np.arange(len(entry)))
@@ -111,7 +113,7 @@ def fold_rank(
         _describe(steps, settings.timeline_step, *each) for each in zip(*described, strict=True)
     ]
     time_by_kernel = sum_by(events.name, duration_ns, len(kernels)).tolist()
-    del events, path, key, lane, duration_ns, own_ns, ends_ns  # The host's side takes the most.
+    del events, path, duration_ns, own_ns  # The host's side takes the most.
     launched = find_calls(rank, kernels, kept)
     drawing = choose_drawn(rank, kept, kernels, settings, infos, steps, windows)
     sides, critical_ns, is_replayed = fold_host(

@@ -1,6 +1,6 @@
 """What a report can get ready while workers analyse its traces: half a second of imports."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from importlib import import_module
@@ -14,13 +14,14 @@ from tracefold.traces.kineto.file import CannotUnpack, read_head
 MODULES = ("tracefold.report.write", "tracefold.report.terminal", "pyarrow.compute", "numpy.ma")
 
 
-def chores(trace: Path) -> list[Callable[[], object]]:
+def chores(traces: Sequence[Path]) -> list[Callable[[], object]]:
     return [
         *(partial(import_module, name) for name in MODULES),
         code_version,
         _compile_templates,
         load_gpus,
-        partial(_get_ready_to_draw, trace),
+        partial(_get_ready_to_draw, traces[0]),
+        *[partial(import_module, "scipy.special")] * (len(traces) > 1),  # to find stragglers
     ]
 
 

@@ -6,9 +6,11 @@ two proposals that nest, only the one whose steps are the loop's iterations scor
 """
 
 from collections.abc import Iterable
+from dataclasses import fields
 from functools import lru_cache
 
 import numpy as np
+from xxhash import xxh3_128_digest
 
 from tracefold.core.columns import Array
 from tracefold.steps.nesting import is_in_one_step, loser
@@ -23,7 +25,30 @@ MOST_SAMPLED = 24
 CONTEXT = 16  # launches
 
 
+_winners: dict[bytes, int | None] = {}
+
+
 def best_of(proposals: Iterable[Proposal]) -> Proposal | None:
+    """They are of one rank. Times play no part, so ranks of one program share the answer."""
+    if not (given := list(proposals)):
+        return None
+    if (key := _fingerprint(given)) not in _winners:
+        best = _best_of(given)
+        _winners[key] = None if best is None else given.index(best)
+    return None if (winner := _winners[key]) is None else given[winner]
+
+
+def _fingerprint(proposals: list[Proposal]) -> bytes:
+    every = proposals[0].launches
+    names = (each.name for each in fields(every))
+    columns = [getattr(every, name) for name in names if name != "event" and name[-3:] != "_ns"]
+    for each in proposals:
+        about = np.array([each.source, len(each.starts), each.ranges is None, each.kinds is None])
+        columns += [about, each.starts, each.stops, about if each.kinds is None else each.kinds]
+    return b"".join(xxh3_128_digest(np.ascontiguousarray(column).data) for column in columns)
+
+
+def _best_of(proposals: list[Proposal]) -> Proposal | None:
     scores = {each: score for each in proposals if (score := _explained(each)) >= LEAST_SCORE}
     beaten = {lost for inner in scores for lost in _beaten(inner, scores)}
     left = [each for each in scores if each not in beaten]

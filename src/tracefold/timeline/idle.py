@@ -19,7 +19,7 @@ from tracefold.timeline.sites import Sites
 LATENCY_NS = 50_000
 # Gaps are explained in batches, which bounds the memory. Each batch also takes a pass over the
 # ranges, so their number is bounded too.
-GAPS_AT_ONCE, MOST_BATCHES = 40_000, 24
+GAPS_AT_ONCE, MOST_BATCHES = 40_000, 32
 
 
 @dataclass(frozen=True)
