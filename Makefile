@@ -30,12 +30,14 @@ lint: $(VENV)/installed-dev node_modules/installed
 # TRACE is a large .nsys-rep or .sqlite. Without it, a synthetic trace stands in.
 bench: $(VENV)/installed-dev $(NSYS_AI) $(HTA)/installed
 	rm -rf results/_bench
-	$(BIN)/python benchmarks/one_trace.py $(TRACE) --keep results/_bench --nsys-ai $(NSYS_AI)
-	$(BIN)/python benchmarks/pytorch.py --hta $(HTA)/bin/python
+	$(BIN)/python benchmarks/headline.py $(TRACE) --keep results/_bench \
+		--nsys-ai $(NSYS_AI) --hta $(HTA)/bin/python
+	$(BIN)/python benchmarks/start_up.py
+	$(BIN)/python benchmarks/pytorch.py
 	$(BIN)/python benchmarks/long_traces.py
 	$(BIN)/python benchmarks/folders.py $(TRACE)
 	$(BIN)/python benchmarks/sizes.py $(TRACE)
-	$(BIN)/python benchmarks/ranks.py $(TRACE) --keep results/_bench
+	$(BIN)/python benchmarks/ranks.py --keep results/_bench
 	$(BIN)/python benchmarks/overview.py
 	$(BIN)/python benchmarks/pages.py results/_bench/*
 

@@ -19,6 +19,7 @@ from tracefold.traces.nsys.database import column_names, table_names
 from tracefold.traces.nsys.locate import find_nsys
 
 BUNDLED = ROOT / "tests/data/traces"
+PROFILE = ROOT / "tests/data/roofline/train_profiler.json.gz"
 STAND_IN_REPEATS = 170  # 278,460 GPU events, about as many as the trace in the docs
 # Some MB, as in a real model's. HolisticTraceAnalysis is slower still with many small steps.
 COPIES_IN_A_STEP = 8

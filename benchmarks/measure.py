@@ -1,6 +1,8 @@
 """Timing a command from process start to exit, with the memory of its process tree."""
 
 import os
+import shutil
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -62,6 +64,28 @@ def measure(
         if os.waitstatus_to_exitcode(ending) != status or (status and "memory" in said):
             raise subprocess.SubprocessError(f"{command} failed:\n{said}")
     return Cost(seconds, max(usage.ru_maxrss * 1024, *sums) / 1e6)
+
+
+def medians(cases: dict[str, Callable[[], Cost]], rounds: int) -> dict[str, Cost]:
+    """The cases take turns, so that a busy spell of the machine slows them alike."""
+    costs = [{name: run() for name, run in cases.items()} for _ in range(rounds)]
+    return {
+        name: Cost(
+            statistics.median(each[name].seconds for each in costs),
+            max(each[name].memory_mb for each in costs),
+        )
+        for name in cases
+    }
+
+
+def on_a_copy(trace: Path, command: Callable[[Path], Sequence[object]]) -> Callable[[], Cost]:
+    """Each run gets a new folder, so that no tool finds its cache or its indexes."""
+
+    def run() -> Cost:
+        with tempfile.TemporaryDirectory(dir=trace.parent) as folder:
+            return measure(command(Path(shutil.copy(trace, folder))), Path(folder))
+
+    return run
 
 
 def apart(function: Callable[..., Result], *arguments: object) -> Result:

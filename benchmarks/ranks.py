@@ -8,7 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from inputs import large_export, many_ranks, stats_command
+from inputs import many_ranks
 from measure import TRACEFOLD, apart, measure, print_header, print_row
 
 from tracefold.resources import ROOT
@@ -18,6 +18,12 @@ from support.jobs import Job, save_job, simulate, step_us
 
 WORKFLOW_RANKS = 1024
 STAGES, MICROBATCHES, STEPS = 8, 8, 5
+
+
+def slow_rank_job(world_size: int) -> Job:
+    shape = {"stages": STAGES, "replicas": world_size // STAGES, "steps": STEPS}
+    fault = {"fault": "slow_rank", "at": world_size * 2 // 3, "factor": 1.5}
+    return Job(**shape, microbatches=MICROBATCHES, **fault)
 
 
 def planted(folder: Path, job: Job) -> float:
@@ -53,30 +59,24 @@ def through_the_workflow(traces: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("trace", nargs="?", type=Path, help="what `nsys stats` is timed on")
     parser.add_argument("--world-sizes", type=int, nargs="+", default=[1024, 10240])
     parser.add_argument("--keep", type=Path, help="a folder in which to leave the results")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        peer = measure(stats_command(large_export(arguments.trace, folder)))
-        ratio = f"of `nsys stats` ({peer.seconds:.2f} s)"
-        print_header("ranks", "seconds", ratio, "MB", "planted rank: ms", "found")
+        print_header("ranks", "seconds", "MB", "planted rank: ms", "found")
         for world_size in arguments.world_sizes:
             results = (arguments.keep or folder) / f"ranks_{world_size}"
             if results.exists():
                 parser.error(f"{results} exists, and its cache would flatter the time")
-            slow, traces = world_size * 2 // 3, folder / f"np{world_size}"
-            shape = {"stages": STAGES, "replicas": world_size // STAGES, "steps": STEPS}
-            job = Job(**shape, microbatches=MICROBATCHES, fault="slow_rank", at=slow, factor=1.5)
+            job, traces = slow_rank_job(world_size), folder / f"np{world_size}"
             cost_us = apart(planted, traces, job)
             cost = measure([*TRACEFOLD, "report", traces, "-o", results])
             print_row(
                 f"{world_size:,}",
                 f"{cost.seconds:.1f}",
-                f"{cost.seconds / peer.seconds:.1f}",
                 f"{cost.memory_mb:,.0f}",
-                {slow: round(cost_us / 1000, 1)},
+                {job.at: round(cost_us / 1000, 1)},
                 blamed(results),
             )
         through_the_workflow(many_ranks(folder / "many" / "traces", WORKFLOW_RANKS, 0))
