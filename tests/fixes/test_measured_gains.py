@@ -1,6 +1,7 @@
 """Predictions against fixes that were made by hand, and timed by the host's clock on an H100."""
 
 from functools import cache
+from pathlib import Path
 
 import pytest
 from support.reports import run_report
@@ -18,6 +19,7 @@ MEASURED = {
     "zoo/convnet": {"channels_last": 50.2},
     "zoo/lora": {"recomputation": 19.6},
 }
+OWN = Path(__file__).parents[1] / "data/fixes"
 REWRITES = {"tf32", "bf16", "attention", "alignment", "optimizer", "channels_last", "compile"}
 
 
@@ -50,11 +52,25 @@ def test_the_gains_are_those_measured_and_the_best_is_among_the_first_two(name, 
         ("ladder/tf32", {"bf16", "attention", "alignment", "optimizer", "compile"}),
         ("ladder/fused", {"compile"}),
         ("ladder/compile", set()),
-        ("zoo/bert", set()),  # Its host sets the pace.
+        ("zoo/bert", {"compile"}),  # Its host sets the pace, and only that launches less.
     ],
 )
 def test_a_fix_that_is_made_or_would_not_show_is_not_offered(name, left, reported):
     assert set(reported(name).table("opportunities").kind) & REWRITES == left
+
+
+def test_attention_that_checkpointing_runs_again_is_priced_as_measured(tmp_path, nsys):
+    gains_us = (
+        run_report(OWN / "llama", folder=tmp_path).table("opportunities").set_index("kind").gain_us
+    )
+    for kind, gain_ms in {"attention": 26.0, "recomputation": 16.6, "compile": 53.4}.items():
+        assert gains_us[kind] / 1000 == pytest.approx(gain_ms, rel=0.15), kind
+
+
+def test_a_host_that_the_gpu_hides_still_bounds_the_gains(tmp_path, nsys):
+    """With either fix the kernels take under 17 ms, and the step was measured at 35 to 44."""
+    table = run_report(OWN / "mobilenet", folder=tmp_path).table("opportunities").set_index("kind")
+    assert table.predicted_us[["channels_last", "compile"]].between(27_000, 44_000).all()
 
 
 def test_a_fix_gives_its_evidence_and_its_price(reported):

@@ -102,8 +102,8 @@ def test_measured_ceilings_take_the_datasheets_place(report, tmp_path):
     assert gains_us[1] == pytest.approx(2000 - 770, rel=0.05) and gains_us[0] > 1800
 
 
-def test_a_step_that_waits_for_its_host_is_promised_nothing(report, tmp_path):
-    assert offered(report, tmp_path, [SGEMM, MUL, ADD] * 20, us=1).empty
+def test_a_step_that_waits_for_its_host_gains_only_by_launching_less(report, tmp_path):
+    assert list(offered(report, tmp_path, [SGEMM, MUL, ADD] * 20, us=1).index) == ["compile"]
 
 
 def test_a_copy_that_waited_for_the_kernels_does_not_hold_the_step_up(report, tmp_path):

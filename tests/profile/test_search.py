@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import pytest
 
 from tracefold.config.trials import KINDS
+from tracefold.trials.judge import drift
 from tracefold.trials.records import Measurement, Trial, TrialPlan, TrialVerdict
 from tracefold.trials.search import NoBaseline, search
 
@@ -132,6 +133,14 @@ def test_drift(with_bf16, reseeded, verdict):
         return with_bf16(step) if "bf16" in order.changes else reseeded if order.reseeds else 1.0
 
     assert verdict_on("bf16", Program(loss_of=loss_of).search()) == verdict
+
+
+def test_swings_that_only_come_in_other_steps_are_no_drift():
+    swings = [[10 + 3 * (-1) ** step] for step in range(25)]
+    assert drift(swings[1:], swings[:-1]) == 0
+    assert drift([[1.1 * loss] for (loss,) in swings], swings) == pytest.approx(0.1)
+    outputs = [[loss, loss] for (loss,) in swings]
+    assert drift(outputs[1:], outputs[:-1]) > 0.5
 
 
 def test_other_dropout_is_no_drift():

@@ -114,3 +114,19 @@ def test_the_key():
 def test_a_receipt_of_format_1_opens():
     receipt = TrialsReceipt.read(DATA / "trials_format_1/receipt.json")
     assert "view size" in trials_text([Tried(receipt, receipt.ladder, {})])
+
+
+def test_graphs_can_still_be_tried_once_compiling_is_kept(monkeypatch, tmp_path):
+    require(find_spec("torch"), "torch")
+    monkeypatch.syspath_prepend(ROOT / "scripts/capture")
+    monkeypatch.setattr(os, "environ", {**os.environ, "TRACEFOLD_CACHE": str(tmp_path)})
+    import torch
+    from tracefold_auto.trial.change import Model
+    from tracefold_auto.trial.changes import CHANGES
+
+    monkeypatch.setattr(torch, "compile", lambda function, **_: function)
+    module = torch.nn.Sequential(torch.nn.Linear(2, 2))
+    changes = [kind(["compile"]) for kind in CHANGES if kind.kind in ("compile", "graphs")]
+    for change in changes:
+        change.prepare(module, Model("Sequential", "model", "train.py:1", "cuda", True))
+    assert all(change.edits for change in changes)

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 # While torch.compile traces a wrapper, this is true, and so the wrapper leaves no trace.
 is_dynamo_compiling = torch.compiler.is_dynamo_compiling
 set_eval_frame = torch._C._dynamo.eval_frame.set_eval_frame
+backward_pass = torch._C._current_graph_task_id  # in which checkpointing calls modules again
 next_node_number = torch._C._autograd._get_sequence_nr
 
 installed: Hooks | None = None
@@ -176,7 +177,7 @@ class Hooks:
             if is_dynamo_compiling() or here.compiled or not annotator.is_on:
                 return original(self, *args, **kwargs)
             outer = was_in = here.place
-            if annotator.is_asleep and outer is not None:
+            if annotator.is_asleep and (outer is not None or backward_pass() != -1):
                 return original(self, *args, **kwargs)
             after = handle = log = None
             try:

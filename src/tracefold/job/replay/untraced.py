@@ -8,7 +8,7 @@ from tracefold.core.records import copied
 from tracefold.job.replay.graph import JobGraph
 from tracefold.job.replay.scenario import dispatches
 
-# A profiler has been seen to make the host 2.2 times as slow. What is left beyond is not the host's.
+# A profiler has been seen to make the host 2.2 times as slow. Beyond that it is not the host.
 FACTORS = 0.25, 0.4, 0.55, 0.7, 0.85, 1.0
 # Standard deviations: of a step, as a GPU's clock drifts, and of the factor between programs.
 STEP_NOISE, FACTOR_SPREAD = 0.01, 0.2
