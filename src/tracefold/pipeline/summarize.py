@@ -71,32 +71,33 @@ def fold_rank(
         kept.chosen,
         kept.step,
     )
-    events, path = rank.unit.events[chosen], rank.places.path[chosen]
-    duration_ns = events.end_ns - events.start_ns
+    events = rank.unit.events
+    name, path = events.name[chosen], rank.places.path[chosen]
 
     labels, label = encode(kernel.label for kernel in kernels)
-    key = (path * len(labels) + label[events.name]) * 2 + rank.on_side_thread[chosen]
+    key = (path * len(labels) + label[name]) * 2 + rank.on_side_thread[chosen]
     share_repeats, kept_steps = shares_rows(rank), np.bincount(workload_of_step)
-    lane = np.where(rank.on_side_thread[chosen], NONE, events.stream)
+    lane = np.where(rank.on_side_thread[chosen], NONE, events.stream[chosen])
     rows, entry = align_steps(key, lane, step, workload_of_step, share_repeats)
     del key, lane
-    own_ns = own_times_ns(rank.unit.events)[chosen]
+    own_ns = own_times_ns(events)[chosen]
+    start_ns, end_ns = events.start_ns[chosen], events.end_ns[chosen]
+    duration_ns = end_ns - start_ns
     time_rows(rows, entry, duration_ns, own_ns, kept_steps)
-    ends_ns = events.end_ns - events.start_ns[np.searchsorted(step, step)]
+    ends_ns = end_ns - start_ns[np.searchsorted(step, step)]
     rows["end_us"] = np.bincount(entry, ends_ns, len(rows)) / rows["calls"] / 1000
     del ends_ns
     samples_us = sample_rows(rows, entry, step, duration_ns, kept_steps)
     example = np.full(len(rows), len(entry))
     np.minimum.at(example, entry, np.arange(len(entry)))
     used_paths, rows["path"] = np.unique(path[example], return_inverse=True)
-    used_kernels, rows["kernel"] = np.unique(events.name[example], return_inverse=True)
-    shapes, rows["shape"] = encode(rank.trace.launch_shapes(events.shape[example]))
+    used_kernels, rows["kernel"] = np.unique(name[example], return_inverse=True)
+    shapes, rows["shape"] = encode(rank.trace.launch_shapes(events.shape[chosen[example]]))
     rows["shared_depth"] = np.iinfo(np.int16).max if share_repeats else kept.shared_depth[example]
 
-    is_call = communicates(kernels)[events.name]
-    steps = measure_spans(step, events.start_ns, events.end_ns, len(workload_of_step))
-    windows = step_windows(steps, rank, kept)
-    measure_steps(steps, rank, kept, windows, communicates(kernels)[rank.unit.events.name])
+    del path
+    is_call = communicates(kernels)[name]
+    steps = measure_spans(step, start_ns, end_ns, len(workload_of_step))
     steps["compute_us"] = sum_by(step, own_ns * ~is_call, len(steps)) / 1000
     steps["position"] = np.concatenate([workload.kept_positions for workload in workloads])
     steps["workload"] = workload_of_step
@@ -106,14 +107,16 @@ def fold_rank(
     distinct_calls, calls["call"] = describe_calls(rank, kernels, chosen[is_call])
     calls["step"], calls["entry"] = step[is_call], entry[is_call]
     calls["duration_ns"] = duration_ns[is_call]
-    calls["end_ns"] = events.end_ns[is_call] - steps["start_ns"][calls["step"]]
+    calls["end_ns"] = end_ns[is_call] - steps["start_ns"][calls["step"]]
+    time_by_kernel = sum_by(name, duration_ns, len(kernels)).tolist()
+    del name, start_ns, end_ns, duration_ns, own_ns  # What follows takes the most memory.
 
+    windows = step_windows(steps, rank, kept)
+    measure_steps(steps, rank, kept, windows, communicates(kernels)[events.name])
     described = workloads, slices_of(workload_of_step), frameworks_of(rank, kept, kernels)
     infos = [
         _describe(steps, settings.timeline_step, *each) for each in zip(*described, strict=True)
     ]
-    time_by_kernel = sum_by(events.name, duration_ns, len(kernels)).tolist()
-    del events, path, duration_ns, own_ns  # The host's side takes the most.
     launched = find_calls(rank, kernels, kept)
     drawing = choose_drawn(rank, kept, kernels, settings, infos, steps, windows)
     sides, critical_ns, is_replayed = fold_host(

@@ -71,10 +71,10 @@ def find_gaps(lane: Lane, windows: Windows, workload: Array) -> Iterator[Gaps]:
     event = np.argsort(events.start_ns, kind="stable")
     event, free_ns = event[1:], np.maximum.accumulate(events.end_ns[event])[:-1]
     is_gap = events.start_ns[event] > free_ns
-    event, free_ns = event[is_gap], free_ns[is_gap]
+    event, free_ns = event[is_gap].astype(np.int32), free_ns[is_gap]
     first = np.searchsorted(free_ns, windows.since_ns[timed])
     step, gap = spread(first, np.searchsorted(free_ns, windows.until_ns[timed]) - first)
-    columns = timed[step], event[gap], free_ns[gap]
+    columns = timed.astype(np.int32)[step], event[gap], free_ns[gap]
     size = max(GAPS_AT_ONCE, len(gap) // MOST_BATCHES + 1)
     batches = (slice(at, at + size) for at in range(0, max(len(gap), 1), size))
     return (_gaps(lane, workload, *(column[own] for column in columns)) for own in batches)

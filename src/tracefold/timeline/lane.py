@@ -99,7 +99,7 @@ class Lane:
         self.edges_ns = edges_ns[np.append(edges_ns[1:] != edges_ns[:-1], True)[: len(edges_ns)]]
 
     def _calls_at(self, thread: Array, time_ns: Array) -> Array:
-        found = np.full(len(thread), NONE)
+        found = np.full(len(thread), NONE, np.int32)
         by_thread = np.argsort(self.calls.thread, kind="stable")
         for own in (by_thread[each] for each in slices_of(self.calls.thread[by_thread])):
             asked = thread == self.calls.thread[own[0]]

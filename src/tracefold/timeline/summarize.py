@@ -66,6 +66,7 @@ def fold_host(
     idle, hosts = _explain_gaps(sites, kept, windows, steps, since_ns, until_ns)
     of_drawn, of_blocks = hosts[: len(drawn)], iter(hosts[len(drawn) :])
 
+    del lane.edges_ns  # Nothing more is cut.
     shared = _shared(lane, kernels)
     sides, critical_ns = [], np.zeros(len(rank.unit.events))
     keys = step_keys(rank.steps)
@@ -144,7 +145,9 @@ def _explain_gaps(
 def _launch_ns(rank: Attributed) -> Array:
     """Or an event's start, where its launch is not in the trace."""
     origins = rank.unit.origins
-    return np.where(origins.launch_thread == NONE, rank.unit.events.start_ns, origins.launch_ns)
+    if not (is_unknown := origins.launch_thread == NONE).any():
+        return origins.launch_ns
+    return np.where(is_unknown, rank.unit.events.start_ns, origins.launch_ns)
 
 
 def _shared(lane: Lane, kernels: Sequence[KernelName]) -> Shared:
