@@ -9,3 +9,6 @@ ROOT = PACKAGE / "bundled" if (PACKAGE / "bundled").is_dir() else PACKAGE.parent
 
 DEFAULT_CONFIG = Path("config/config.yaml")
 """In the working directory, unless Snakemake is given another."""
+
+ONE_MACHINE = "TRACEFOLD_ONE_MACHINE"
+"""Tells the workflow that an analysis has nsys at hand, which saves the start of an export job."""

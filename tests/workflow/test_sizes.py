@@ -10,9 +10,10 @@ from support.workflow import Project
 
 from tracefold.config.model import Config
 from tracefold.core import memory
+from tracefold.core.memory import Needs
 from tracefold.scheduling import slurm
 from tracefold.scheduling.resources import cpu_resources
-from tracefold.traces.needs import Needs, fitting_workers, needs_of
+from tracefold.traces.needs import fitting_workers, needs_of
 from tracefold.workflow.analysis import AnalysisJobs
 
 

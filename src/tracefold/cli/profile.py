@@ -31,6 +31,7 @@ from tracefold.core.files import atomic, write_text
 from tracefold.core.locks import file_lock, patience_s
 from tracefold.core.secrets.redact import redact
 from tracefold.core.secrets.versions import IN_PROJECT
+from tracefold.resources import ONE_MACHINE
 from tracefold.results.manifest import read_manifest
 from tracefold.results.outputs import PAGE, REPORT, TRIALS
 
@@ -110,7 +111,9 @@ def run(arguments: argparse.Namespace) -> int:
         print(f"tracefold: {budget_line(asked)}, follow the capture.", file=sys.stderr)
     with _as_project(folder, config, results):
         watch = WatchedRun(capture, folder, arguments.force)
-        status = watch.run(snakemake_command([*options, "--", *(str(results / p) for p in pages)]))
+        command = snakemake_command([*options, "--", *(str(results / p) for p in pages)])
+        is_local = not (arguments.profile or "SNAKEMAKE_PROFILE" in os.environ)
+        status = watch.run(command, {ONE_MACHINE: "1"} if is_local else {})
         # A report may fail where its trials do not, and the other way round.
         made = [page for page in pages if not status or watch.is_up_to_date(Path(page))]
         for page, rule in zip(pages, ("merge_and_report", "report_ladder"), strict=False):

@@ -1,6 +1,7 @@
 """Runs the workflow for `tracefold profile`, and shows the program in place of Snakemake's log."""
 
 import codecs
+import os
 import re
 import signal
 import subprocess
@@ -19,7 +20,7 @@ from tracefold.core.stamps import stamp
 from tracefold.results.outputs import PAGE
 from tracefold.traces.receipt import FILE_NAME
 
-POLL_S = 0.1
+POLL_S = 0.05
 LOGS = Path("logs")
 SNAKEMAKE_LOG = LOGS / "snakemake.log"
 ERROR = "tracefold: error: "
@@ -56,7 +57,7 @@ class WatchedRun:
         self.is_trying = True
         self.snakemake = Tail(LOGS, SNAKEMAKE_LOG.name)
 
-    def run(self, command: list[str]) -> int:
+    def run(self, command: list[str], variables: dict[str, str]) -> int:
         if self.is_due:
             steps = self.capture.keys.steps
             which = f"steps {steps.skip + 1} to {steps.skip + steps.take}" if steps else "it all"
@@ -67,7 +68,12 @@ class WatchedRun:
         with SNAKEMAKE_LOG.open("a") as log:
             # In a session of its own, or a second Ctrl-C could cut short its cancelling of jobs.
             process = subprocess.Popen(
-                command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True
+                command,
+                env=os.environ | variables,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
             )
         try:
             while process.poll() is None:

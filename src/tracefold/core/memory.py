@@ -7,10 +7,16 @@ import os
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 CGROUPS = Path("/sys/fs/cgroup")
 # By glibc's numbers: M_TRIM_THRESHOLD, M_MMAP_THRESHOLD at its greatest, and M_ARENA_MAX.
 MALLOC_OPTIONS = {-1: 2**28, -3: 2**25, -8: 1}
+
+
+class Needs(NamedTuple):
+    memory_bytes: float
+    seconds: float
 
 
 def keep_freed_memory() -> None:

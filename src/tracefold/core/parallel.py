@@ -3,13 +3,16 @@
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import TypeVar
+from operator import call
+from typing import Any, TypeVar
 
 from tracefold.core.errors import InputError
 from tracefold.core.pool import NotStarted, WorkerKilled, pool
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+HandOver = Callable[[Callable[[], Any]], Callable[[], Any]]
+"""Takes a task, and gives what waits for its result."""
 
 # A login node's cores are shared.
 MAX_DEFAULT_JOBS = 16
@@ -77,6 +80,20 @@ def in_background(
         try:
             yield submit(0).result
         except WorkerKilled as error:
+            raise _killed(doing) from error
+
+
+@contextmanager
+def on_standby(prepare: Callable[[], object], jobs: int, doing: str) -> Iterator[HandOver]:
+    """As `in_background`, but the worker starts now and prepares for a task that is pickled."""
+    if jobs == 1:
+        yield lambda task: task
+        return
+    with pool(call, 1) as submit:
+        submit(prepare)
+        try:
+            yield lambda task: submit(task).result
+        except (WorkerKilled, NotStarted) as error:
             raise _killed(doing) from error
 
 

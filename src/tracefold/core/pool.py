@@ -22,6 +22,7 @@ from typing import Any, TypeVar
 from tracefold.core.memory import keep_freed_memory
 from tracefold.core.signals import STOP_SIGNALS, stopping_on
 
+Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 # How long a worker has to clean up. Inside a long call into C, it cannot.
@@ -37,8 +38,8 @@ class NotStarted(Exception):
 
 
 @contextmanager
-def pool(work: Callable[[int], Result], size: int) -> Iterator[Callable[[int], Future[Result]]]:
-    """Yields what submits an item's number. No worker outlives the block, or this process."""
+def pool(work: Callable[[Item], Result], size: int) -> Iterator[Callable[[Item], Future[Result]]]:
+    """Yields what submits an item. No worker outlives the block, or this process."""
     # Forked workers need neither a second round of imports nor an importable main module.
     context = multiprocessing.get_context("fork")
     workers: list[BaseProcess] = []
@@ -55,7 +56,7 @@ def pool(work: Callable[[int], Result], size: int) -> Iterator[Callable[[int], F
                         (worker := context.Process(target=_serve, args=arguments)).start()
                     workers.append(worker)
                     idle.put(ours)
-            yield lambda number: threads.submit(_ask, idle, number)
+            yield lambda item: threads.submit(_ask, idle, item)
         finally:
             threads.shutdown(wait=False, cancel_futures=True)
             _end(workers)
@@ -72,12 +73,12 @@ def _stop_signals_deferred() -> Iterator[None]:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
-def _ask(idle: SimpleQueue[Connection], number: int) -> Any:
+def _ask(idle: SimpleQueue[Connection], item: Any) -> Any:
     pipe = idle.get()
     try:
         if pipe.closed:
             raise NotStarted
-        pipe.send(number)
+        pipe.send(item)
         reply = pipe.recv_bytes()
     except (EOFError, OSError) as error:
         pipe.close()
@@ -101,7 +102,7 @@ def _end(workers: list[BaseProcess]) -> None:
 
 
 def _serve(
-    work: Callable[[int], Any], pipe: Connection, parent_gone: Connection, lifeline: Connection
+    work: Callable[[Any], Any], pipe: Connection, parent_gone: Connection, lifeline: Connection
 ) -> None:
     lifeline.close()
     keep_freed_memory()
@@ -114,9 +115,9 @@ def _serve(
             pipe.send_bytes(_reply(work, pipe.recv()))
 
 
-def _reply(work: Callable[[int], Any], number: int) -> bytes:
+def _reply(work: Callable[[Any], Any], item: Any) -> bytes:
     try:
-        return pickle.dumps((work(number), None), pickle.HIGHEST_PROTOCOL)
+        return pickle.dumps((work(item), None), pickle.HIGHEST_PROTOCOL)
     except Exception as error:
         return pickle.dumps((error, traceback.format_exc()))
 

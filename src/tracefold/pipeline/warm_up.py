@@ -36,4 +36,9 @@ def _get_ready_to_draw(trace: Path) -> None:
     if format_of(trace) == JSON:
         with suppress(OSError, CannotUnpack):
             if b'"Input Dims"' in read_head(trace):
-                import_module("tracefold.efficiency.roofline.figures.roofline")
+                import_figures()
+
+
+def import_figures() -> None:
+    import_module("tracefold.efficiency.roofline.figures.roofline")
+    import_module("tracefold.efficiency.layers.output")

@@ -10,7 +10,7 @@ from tracefold import __version__
 from tracefold.core.columns import Array
 from tracefold.core.files import write_csv, write_json, write_text
 from tracefold.core.memo import recall, remember
-from tracefold.core.parallel import in_background, map_with_progress
+from tracefold.core.parallel import HandOver, in_background, map_with_progress
 from tracefold.core.settings import Settings
 from tracefold.core.stamps import code_version, digest, short_hash
 from tracefold.efficiency.layers.output import write_layers
@@ -47,8 +47,11 @@ WORTH_A_WORKER_BYTES = 500_000  # of summaries
 BYTES_AT_ONCE = 16_000_000
 
 
-def write_results(folder: Path, report: Report, jobs: int) -> None:
-    """Replace the folder's earlier results, and leave every other file in it alone."""
+def write_results(folder: Path, report: Report, jobs: int, draw: HandOver) -> None:
+    """Replace the folder's earlier results, and leave every other file in it alone.
+
+    `draw` takes over the roofline's files.
+    """
     merged = report.merged
     last = earlier_manifest(folder)
     earlier = last.files if last else [p.name for p in REPORT.files(folder) if p.name != MANIFEST]
@@ -86,12 +89,9 @@ def write_results(folder: Path, report: Report, jobs: int) -> None:
         return ["kernels.parquet", "runs.parquet"]
 
     cores = jobs if sum(rank.summary.stat().st_size for rank in ranks) > WORTH_A_WORKER_BYTES else 1
-    write_merged = partial(_write_merged, folder, report)
-    with (
-        in_background(write_ranks, cores, "writing the ranks' tables") as of_ranks,
-        in_background(write_merged, cores if report.roofline else 1, "writing the page") as of_all,
-    ):
-        files += write_layers(folder, report.roofline, merged.context.name) + of_all() + of_ranks()
+    with in_background(write_ranks, cores, "writing the ranks' tables") as of_ranks:
+        of_layers = draw(partial(write_layers, folder, report.roofline, merged.context.name))
+        files += _write_merged(folder, report) + of_layers() + of_ranks()
 
     for name in set(earlier) - set(files):
         (folder / Path(name).name).unlink(missing_ok=True)

@@ -10,9 +10,9 @@ from typing import Any
 from tracefold.config.capture import duration_s
 from tracefold.config.model import Config
 from tracefold.core.errors import InputError
+from tracefold.core.memory import Needs
 from tracefold.scheduling import slurm
 from tracefold.scheduling.gpu_types import chosen_type, gpu_types
-from tracefold.traces.needs import Needs
 
 DEFAULT_TIME_S = 3600
 ANALYSIS_TIME_S = 1800

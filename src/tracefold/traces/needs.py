@@ -2,11 +2,10 @@
 
 from bisect import bisect
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import accumulate
 from pathlib import Path
 
-from tracefold.core.memory import available_bytes
+from tracefold.core.memory import Needs, available_bytes
 from tracefold.traces.discover import EXPORT, JSON, REPORT, ROCPD, format_of
 from tracefold.traces.kineto.file import unpacked_bytes
 
@@ -14,12 +13,6 @@ PYTHON_BYTES = 200 * 10**6
 # Per byte of the file, unpacked. Traces of nothing but short kernels take the most.
 MEMORY_BYTES = {REPORT: 16, EXPORT: 11, JSON: 1.2, ROCPD: 2}
 SECONDS = {REPORT: 200e-9, EXPORT: 50e-9, JSON: 25e-9, ROCPD: 50e-9}
-
-
-@dataclass(frozen=True)
-class Needs:
-    memory_bytes: float
-    seconds: float
 
 
 def needs_of(traces: Sequence[Path], workers: int = 1) -> Needs:

@@ -1,16 +1,19 @@
 """The inputs and params of the rules from `export` to `check`, as functions of wildcards."""
 
+import os
 from pathlib import Path
 from typing import Any
 
 from tracefold.capture.plan import PlannedCapture
 from tracefold.config.model import Config
+from tracefold.core.memory import Needs
 from tracefold.efficiency.roofline.options import roof_files
+from tracefold.resources import ONE_MACHINE
 from tracefold.results.outputs import PAGE
 from tracefold.scheduling.resources import USUAL_NEEDS
 from tracefold.traces.cache import Cache
 from tracefold.traces.discover import REPORT, find_traces, format_of
-from tracefold.traces.needs import Needs, needs_of
+from tracefold.traces.needs import needs_of
 from tracefold.workflow.jobs import one_of
 from tracefold.workflow.plan import Planned, Shard, plan_experiments
 from tracefold.workflow.stages import AnalyzeJob, CheckJob, ExportJob, ReportJob
@@ -66,6 +69,8 @@ class AnalysisJobs:
         )
 
     def exports(self, wildcards: Any) -> list[Path]:
+        if ONE_MACHINE in os.environ:
+            return []
         planned = self.experiments[wildcards.experiment]
         shards = {
             wildcards.shard: self._shard(wildcards),

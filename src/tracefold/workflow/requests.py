@@ -18,9 +18,9 @@ from pydantic import TypeAdapter
 
 from tracefold.config.model import Config
 from tracefold.core.files import atomic
+from tracefold.core.memory import Needs
 from tracefold.scheduling.admission import check_with_plugin
 from tracefold.scheduling.resources import NO_RESOURCES, USUAL_NEEDS, cpu_resources
-from tracefold.traces.needs import Needs
 from tracefold.workflow.engine import Engine
 from tracefold.workflow.jobs import STATE
 from tracefold.workflow.slurm_plugin import patch_plugin_if_used

@@ -122,8 +122,6 @@ class ReportJob(Job, frozen=True):
 
     def run(self, threads: int) -> Iterable[Path]:
         from tracefold.pipeline.analyze import with_labelled_trace
-        from tracefold.report.predictions import predictions_text
-        from tracefold.report.terminal import report_text
 
         folder = self.output.parent
         records = [record for shard in self.shards for record in read_records(shard)]
@@ -131,6 +129,9 @@ class ReportJob(Job, frozen=True):
         Cache(folder).keep_only(
             with_labelled_trace([Path(r.source) for r in records], self.settings)
         )
+        from tracefold.report.predictions import predictions_text
+        from tracefold.report.terminal import report_text
+
         print(report_text(report, self.query))
         if self.changes:
             print(predictions_text(report.replays))

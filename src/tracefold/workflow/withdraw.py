@@ -17,7 +17,6 @@ from tracefold.results.manifest import MANIFEST
 from tracefold.results.outputs import COMPARISON, PAGE
 from tracefold.workflow.comparisons import CHECKED
 from tracefold.workflow.engine import Engine
-from tracefold.workflow.overview import Entry, overview_job, write_top_page
 
 NOTICE = (
     b'<p class="notice" id="outdated"><b>Out of date:</b> a later run was to replace these '
@@ -92,6 +91,8 @@ def _withdraw_all(config: Config, cause: str) -> None:
         if has_comparison(config, name):
             withdraw(config, name, cause)
     if is_page(config.results / PAGE):
+        from tracefold.workflow.overview import Entry, overview_job, write_top_page  # slow
+
         experiments = sorted(path.parent.name for path in config.results.glob(f"*/{MANIFEST}"))
         entries = [
             Entry(name, section, is_current=False, is_withdrawn=name in config.comparisons)
