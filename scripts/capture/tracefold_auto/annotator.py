@@ -44,6 +44,7 @@ class Annotator:
         self.status, self.nvtx = status, self.memory.nvtx
         self.is_on = True
         self.here, self.kinds = ThreadState(self.nvtx), Kinds()
+        self.memory.here = self.here
         self.graphs: weakref.WeakKeyDictionary[Any, list[Callable[[], None]]]
         self.graphs = weakref.WeakKeyDictionary()
         self.has_gpu = any(Path("/dev").glob("nvidia[0-9]*"))

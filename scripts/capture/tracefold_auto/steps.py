@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 TRAIN, PREFILL, DECODE, FORWARD = "train", "prefill", "decode", "forward"
 STEP = "tracefold step "
-# Their memory is watched. One more passes before any is timed, so that the ranks are in step again.
+# Their memory is kept. One more passes before any is timed, so that the ranks are in step again.
 FIRST_STEPS = 2
 
 
@@ -170,6 +170,7 @@ class Steps:
             self.counting.step_begins(label, is_extra, not trains, trains)
         is_early = (window.status.steps if window else self.count) < FIRST_STEPS
         is_skipped = window is not None and not (window.is_open or window.is_taken)
+        is_skipped &= not (window and window.stopwatch.is_running)
         is_untimed = is_extra or self.counting.label is not None
         self.memory.step_begins(label, is_early, is_skipped, is_untimed)
         is_shown = not (window and window.is_taken)

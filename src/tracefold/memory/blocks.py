@@ -81,10 +81,10 @@ def blocks_of(step: RecordedStep) -> Blocks:
     # The last entry is for what is older than the step.
     place, again = np.full(step.moments + 1, codes[()]), np.zeros(step.moments + 1, bool)
     spans = []
-    for name, first, end, tracks in step.ranges:
+    for name, first, end, is_call in step.ranges:
         end = step.moments if end < 0 else end
         path = (*paths[place[first]], name)
-        recomputes = tracks and path[0] == BACKWARD and len(path) > 1 and not again[first]
+        recomputes = is_call and path[0] == BACKWARD and len(path) > 1 and not again[first]
         if codes[path] == len(paths):
             paths.append(path)
         place[first:end] = codes[path]

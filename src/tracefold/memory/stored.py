@@ -23,7 +23,7 @@ class RecordedStep(msgspec.Struct, frozen=True):
     moments: int
     blocks: msgspec.Raw  # each as its size, when it is made and freed, its stream and its owner
     owners: list[tuple[str, Layers]]  # a kind, and whose it is
-    ranges: list[tuple[str, int, int, bool]]  # a name, first moment, end, and autograd's mode
+    ranges: list[tuple[str, int, int, bool]]  # a name, first moment, end, and is a call
     weights: list[tuple[int, int, bool, int]]  # elements, bytes of each, is trained, how many
     requested_bytes: int  # at its peak
     # These are as it ends.

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from tracefold_auto.memory.owners import Found
 
-    Mark = tuple[int, str | None, int, bool]  # time in ns, name or None to end it, key, grad mode
+    Mark = tuple[int, str | None, int, bool]  # time in ns, name or None to end it, key, is a call
 
 SIZE, BORN, FREED, STREAM, OWNER = range(5)
 
@@ -75,13 +75,13 @@ def blocks_of(
 
 
 def _ranges(marks: Iterable[Mark], times_ns: list[int]) -> list[list[Any]]:
-    """Each as its name, its first position, its end or -1, and whether it tracks gradients."""
+    """Each as its name, its first position, its end or -1, and whether a module is called."""
     ranges: list[list[Any]] = []
     still_open: dict[int, list[Any]] = {}
-    for time_ns, name, key, tracks in marks:
+    for time_ns, name, key, is_call in marks:
         position = bisect_left(times_ns, time_ns)
         if name is not None:
-            ranges.append(still_open.setdefault(key, [name, position, -1, tracks]))
+            ranges.append(still_open.setdefault(key, [name, position, -1, is_call]))
         elif key in still_open:
             still_open.pop(key)[2] = position
     return [each for each in ranges if each[1] != each[2]]

@@ -1,9 +1,9 @@
 """Chooses the steps whose memory is recorded, and notes the last request that failed.
 
-The first two steps are watched, since most programs that run out of memory do so there. They are
-kept if `steps` skips them. So are the counted step and a CUDA graph's recording, which nothing
-times either. Of each kind of step the fullest is written, but the first only if there is no other:
-it tunes, compiles and has no optimizer state.
+The first steps are watched, since most programs that run out of memory do so there. Two are kept if
+`steps` skips them. So are the counted step and a CUDA graph's recording, which nothing times
+either. Of each kind of step the fullest is written, but the first only if there is no other: it
+tunes, compiles and has no optimizer state.
 """
 
 from __future__ import annotations
@@ -38,7 +38,7 @@ if TYPE_CHECKING:
 
 FORMAT = 1
 GRAPH = "graph"
-FIRST_OF_A_KIND, MOST_OF_A_KIND, MOST_KINDS, MOST_SIGHTINGS = 2, 16, 16, 12
+MOST_WATCHED, MOST_KINDS, MOST_SIGHTINGS = 16, 16, 12  # The first is of each kind of step.
 OWN_HISTORY = "the program records the allocator's history itself"
 NOT_NATIVE = "the program does not use PyTorch's native allocator"
 
@@ -83,6 +83,8 @@ def guarded(method: Callable[..., None]) -> Callable[..., None]:
 
 
 class Memory:
+    here: Any  # the annotator's state of this thread
+
     def __init__(self, status: Status, nvtx: Nvtx, names: Names) -> None:
         self.status, self.plain, self.allocator = status, nvtx, Allocator()
         self.owners = Owners(names, self.allocator.device_type)
@@ -105,10 +107,11 @@ class Memory:
         self.written: dict[str, Any] = {"format": FORMAT, "steps": {}, "higher": {}}
 
     def step_begins(self, label: str, is_early: bool, is_skipped: bool, is_counted: bool) -> None:
+        """`is_skipped`: it comes before the traced steps, and is not timed."""
         if self.written.get("failure"):  # The program has got over it.
             self._forget_failure()
-        if is_counted or (is_early and self.seen[label] < FIRST_OF_A_KIND):
-            self._begin(label, is_counted or is_skipped)
+        if is_counted or ((is_early or is_skipped) and self.seen[label] < MOST_WATCHED):
+            self._begin(label, is_counted or (is_early and is_skipped and self.seen[label] < 2))
         if self.recording is None:
             self.unrecorded.add(label)
 
@@ -117,7 +120,7 @@ class Memory:
             self._end(is_whole)
 
     def graph_begins(self) -> None:
-        if self.recording is None:
+        if self.recording is None and self.seen[GRAPH] < MOST_WATCHED:
             self._begin(GRAPH, True)
 
     def graph_ends(self) -> None:
@@ -163,9 +166,7 @@ class Memory:
             self.give_up(NOT_NATIVE)
         elif self.allocator.has_programs_history():
             self.written["why_unknown"] = OWN_HISTORY
-        elif self.seen[label] < MOST_OF_A_KIND and (
-            self.seen[label] or len(self.seen) < MOST_KINDS
-        ):
+        elif label in self.seen or len(self.seen) < MOST_KINDS:
             own = Recording(label, is_kept, deque(maxlen=MOST_ENTRIES))
             if is_kept:
                 self._read_high_water()
@@ -264,7 +265,7 @@ class Memory:
         handle = Handle(handle) if type(handle) is int else handle
         if (own := self.recording) and text.startswith(RANGE):
             name = own.open[id(handle)] = text[len(RANGE) :]
-            own.marks.append((time.time_ns(), name, id(handle), torch.is_grad_enabled()))
+            own.marks.append((time.time_ns(), name, id(handle), self.here.place is not None))
             if name == "optimizer":
                 self._look(own)
             elif name in own.modules:
