@@ -44,9 +44,12 @@ def map_with_progress(
         return list(_with_bar(map(function, items), doing, len(items)))
     results: dict[int, Result] = {}
 
+    def work(number: int) -> Result:
+        return function(items[number])
+
     def killed_among(numbers: list[int]) -> list[int]:
         killed = []
-        with pool(lambda number: function(items[number]), min(workers, len(numbers))) as submit:
+        with pool(work, min(workers, len(numbers))) as submit:
             futures = {number: submit(number) for number in numbers}
             for chore in meanwhile:
                 if not all(future.done() for future in futures.values()):
