@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from tracefold_auto.backward import OUTSIDE, BackwardPass, Place, in_running_order
+from tracefold_auto.compilations import CALL, Compilations
 from tracefold_auto.counting import Counting
 from tracefold_auto.garbage import collection_ranges
 from tracefold_auto.intent import MAY_TRAIN_LATER, has_training_code, own_files
@@ -27,6 +28,7 @@ from tracefold_auto.nvtx import NOTE, RANGE, Nvtx
 from tracefold_auto.passes import signature_of
 from tracefold_auto.status import Status
 from tracefold_auto.steps import FORWARD, Call, Steps
+from tracefold_auto.tape import Tape
 from tracefold_auto.thread_state import ThreadState
 from tracefold_auto.window import Window
 
@@ -34,6 +36,9 @@ if TYPE_CHECKING:  # Python 3.8 cannot evaluate it.
     After = Callable[[], object] | None
 
 GRAPH = " mode=graph"
+NOT_INDUCTOR = "Code under torch.compile has layers only with Inductor and its Python wrapper."
+
+next_node_number = torch._C._autograd._get_sequence_nr
 
 
 class Annotator:
@@ -43,6 +48,9 @@ class Annotator:
         self.here, self.names, self.kinds = ThreadState(nvtx), Names(), Kinds()
         self.graphs: weakref.WeakKeyDictionary[Any, list[Callable[[], None]]]
         self.graphs = weakref.WeakKeyDictionary()
+        self.tapes: weakref.WeakKeyDictionary[Any, Tape] = weakref.WeakKeyDictionary()
+        self.tape: Tape | None = None  # of the graph that is being recorded
+        self.compilations, self.has_compiled_layers = Compilations(nvtx), False
         self.has_gpu = any(Path("/dev").glob("nvidia[0-9]*"))
         counts = status.order["traced"] and status.order.get("count_work", False)
         self.counting = Counting(nvtx, self.note, counts, self.here)
@@ -68,6 +76,7 @@ class Annotator:
         self.stepping_thread = threading.get_ident()
         self.differentiated_twice: object = None
         self.has_update_edge = False
+        self.replayed: list[Tape] = []  # of early graphs that ran in the traced steps
         self.is_asleep = False  # It follows steps, and no layers.
 
     def note(self, sentence: str) -> None:
@@ -99,8 +108,15 @@ class Annotator:
             while threading.get_ident() in self.busy:
                 self.busy.remove(threading.get_ident())
 
+    def _write_late(self) -> None:
+        """What came before nsys started, and takes too long to write in a timed step."""
+        self.compilations.write()
+        while self.replayed:
+            self.replayed.pop().write()
+
     def _steps_taken(self) -> None:
         self.counting.stop()
+        self._write_late()
         steps = self.steps
         if not (steps.has_optimizer or steps.has_backward) and has_training_code():
             self.note(MAY_TRAIN_LATER)
@@ -115,6 +131,7 @@ class Annotator:
         if step and step.backward_passes > 1 and not self.steps.count and not step.optimizers:
             self.note("No optimizer's step() was seen, so all backward passes count as one step.")
         self.stop()
+        self._write_late()
         if self.status.order.get("watch_imports"):
             self.status.tell(imported=[str(path.absolute()) for path in own_files()])
         if self.window:
@@ -217,18 +234,50 @@ class Annotator:
             tracks = torch.is_grad_enabled() and self.steps.has_optimizer
             # Its arguments are not seen, so the analysis has only its launches to go by.
             self._announce(Call(name, name, name, False, tracks, True, FORWARD), tuple)
-        if is_outermost or holds_modules:
-            self.note(
-                "Code under torch.compile is not divided into layers, since ranges would change "
-                "its graphs. Compile each block instead of the whole model to see the blocks."
-            )
+        is_shown = self.compilations.has_breaks and not (here.compiled or self.is_asleep)
+        handle = self.nvtx.start(CALL) if is_shown else None
         here.compiled += 1
 
         def after() -> None:
             here.compiled -= 1
+            if handle is not None:
+                self.nvtx.end(handle)
+            self.compilations.look(self.steps.count, not self.window or self.window.is_open)
+            if not self.window:
+                self.compilations.write()
+            if holds_modules and not self.has_compiled_layers and self.status.order["traced"]:
+                self.note(NOT_INDUCTOR)
             if is_outermost:
                 self._call_ends()
 
+        return after
+
+    def module_in_compiled(self, module: Any, /, *_: Any, **__: Any) -> After:
+        """A call that no graph holds, as around a graph break. It begins no step."""
+        here, was_in = self.here, self.here.place
+        is_torchs = type(module).__module__.startswith(("torch.fx", "torch._dynamo"))
+        if is_torchs or here.in_loader or torch.compiler.is_compiling():
+            return None
+        outer = was_in or OUTSIDE
+        named = self.names.inner(module) if was_in else self.names.outermost(module)
+        place, named.called_from = outer.enter(named.text), outer
+        handle = None if place is outer else self.nvtx.start(named.text)
+        if was_in is None:
+            here.own_log.trim()
+            here.log = here.own_log if torch.is_grad_enabled() else None
+
+        def move(to: Place | None) -> None:
+            here.place = to
+            if here.log:
+                here.log.numbers.append(next_node_number())
+                here.log.places.append(to or OUTSIDE)
+
+        def after() -> None:
+            if handle is not None:
+                self.nvtx.end(handle)
+            move(was_in)
+
+        move(place)
         return after
 
     def backward(self, _engine: object, *args: Any, **kwargs: Any) -> After:
@@ -345,16 +394,26 @@ class Annotator:
         if self.here.place is None and not self.here.compiled:
             self._tell_steps(self.steps.loop_ended)
         self.here.recording = self.graphs[graph] = []
-        is_traced = not self.window or self.window.is_open
-        return self.locked(self.counting.graph_begins) if is_traced else None
+        if self.window and not self.window.is_open:
+            if self.window.is_taken or not self.status.order["traced"] or self.tape:
+                return None
+            with suppress(OSError):  # No CUDA driver.
+                self.tape = self.tapes[graph] = Tape(self.nvtx, self.here.open_texts())
+            self.is_asleep = False
+        return self.locked(self.counting.graph_begins)
 
     def graph_recorded(self, *_: Any, **__: Any) -> After:
         self.here.recording = None
         self.locked(self.counting.graph_ends)()
+        tape, self.tape = self.tape, None
+        if tape:
+            tape.close()
         return None
 
     def graph_replay(self, graph: object) -> After:
         """A replay counts as the calls that were recorded."""
+        if self.tapes and self.window and self.window.is_open and graph in self.tapes:
+            self.replayed.append(self.tapes.pop(graph))
         if self.here.place is not None or self.here.compiled:
             return None
         for event in self.graphs.get(graph, ()):

@@ -16,6 +16,7 @@ import torch
 
 from tracefold_auto.faults import reraise_programs, short_cause
 from tracefold_auto.interrupts import on_main_thread
+from tracefold_auto.lines import Lines
 from tracefold_auto.nvtx import Nvtx
 from tracefold_auto.passes import Passes
 
@@ -35,6 +36,7 @@ class Counting:
         """`here` is thread-local. Its `passes` is set on the thread that is observed."""
         self.nvtx, self.note, self.is_on, self.here = nvtx, note, is_on, here
         self.observation: Any = None
+        self.lines = Lines(nvtx)
         self.label: str | None = None  # of the step that is observed
         self.seen: Counter[str] = Counter()
         self.counted: set[str] = set()
@@ -98,6 +100,7 @@ class Counting:
         if self.observation is not None:
             self.observation, self.label, self.is_on, self.here.passes = None, None, False, None
             torch.autograd._enable_record_function(False)
+            self.lines.end()
 
     def stop(self) -> None:
         was_on, self.is_on = self.is_on, False
@@ -115,7 +118,11 @@ class Counting:
             from tracefold_auto.operators import Observation
 
             self.observation, self.label = Observation(self.nvtx), label
-            self.here.passes, self.ends_with_call = Passes(self.nvtx, self.step_s), ends_with_call
+            self.ends_with_call = ends_with_call
+            # A graph's kernels have only the operators that were recorded with them.
+            self.here.passes = Passes(self.nvtx, self.step_s, skips_repeats=label is not None)
+            if label is not None:
+                self.lines.begin()
         except Exception as error:
             self._give_up(error)
 
@@ -130,6 +137,7 @@ class Counting:
         observation, self.observation = self.observation, None
         passes, self.here.passes = self.here.passes, None
         try:
+            self.lines.end()
             is_whole = passes is not None and passes.close()
             if not observation.end(publish and is_whole) and publish:
                 self.is_on = False

@@ -19,6 +19,8 @@ from tracefold_auto import interrupts
 from tracefold_auto.annotator import Annotator
 from tracefold_auto.faults import reraise_programs, short_cause
 from tracefold_auto.imports import on_import
+from tracefold_auto.inductor import Inductor
+from tracefold_auto.lines import Lines
 from tracefold_auto.nvtx import SILENT, find_nvtx
 from tracefold_auto.status import Status
 
@@ -88,6 +90,8 @@ class Hooks:
         self.wrap(graph, "capture_end", annotator.graph_recorded)
         self.wrap(graph, "replay", annotator.graph_replay)
         self._share_the_profiler()
+        # Also on ranks without nsys: some of Inductor's passes wait for all ranks to compile.
+        self.inductor = None if annotator.status.order.get("trial") else Inductor(self)
         os.register_at_fork(after_in_child=lambda: self.safely(annotator.forked))
         atexit.register(annotator.process_ends)
         for name, action in {
@@ -167,14 +171,16 @@ class Hooks:
     def _around_modules(self, original: Any) -> Any:
         """This runs for every module, so its usual path calls no other Python."""
         annotator, safely = self.annotator, self.safely
-        here, names, start, end = annotator.here, annotator.names, *annotator.nvtx[:2]
-        known = names.of.get
+        here, names, nvtx = annotator.here, annotator.names, annotator.nvtx
+        known, in_compiled = names.of.get, self._around(original, annotator.module_in_compiled)
 
         # PyTorch's profiler looks for the module under the name `self`.
         @functools.wraps(original)
         def annotated(self: Any, *args: Any, **kwargs: Any) -> Any:
-            if is_dynamo_compiling() or here.compiled or not annotator.is_on:
+            if is_dynamo_compiling() or not annotator.is_on:
                 return original(self, *args, **kwargs)
+            if here.compiled:
+                return (original if annotator.is_asleep else in_compiled)(self, *args, **kwargs)
             outer = was_in = here.place
             if annotator.is_asleep and outer is not None:
                 return original(self, *args, **kwargs)
@@ -194,11 +200,11 @@ class Hooks:
                         if here.passes:
                             safely(here.passes.module)
                         if place is not outer:
-                            handle = start(named.text)
+                            handle = nvtx.start(named.text)
                     return original(self, *args, **kwargs)
                 finally:
                     if handle is not None:
-                        end(handle)
+                        nvtx.end(handle)
                     here.place = outer
                     if log and outer:
                         log.numbers.append(next_node_number())
@@ -215,12 +221,14 @@ class Hooks:
         """After a graph break these frames run as they are, and what they wrap is compiled."""
         # All the wrappers of a kind share their code.
         wrappers = [self._around(print, print), self._around_modules(print)]
-        wrappers += [_around_optimizer(print), *self.trials_wrappers]
+        wrappers += [_around_optimizer(print), *self.trials_wrappers, Lines.trace]
         for function in (*wrappers, _call, Hooks.safely, interrupts.handle, interrupts.is_exiting):
             eval_frame.skip_code(function.__code__)
         self.wrap(eval_frame.OptimizeContext, "__call__", self._follow_compiled)
 
     def _follow_compiled(self, context: Any, fn: Any) -> After:
+        if self.inductor:
+            self.inductor.use_own_cache()
         if any(isinstance(hook, Compiled) for hook in context.enter_exit_hooks):
             return None
         module = getattr(fn, "__self__", fn)

@@ -4,14 +4,20 @@ from __future__ import annotations
 
 import gc
 import re
+import sys
 import weakref
 from dataclasses import dataclass
 from functools import partial
+from inspect import CO_OPTIMIZED
+from itertools import chain, count
+from types import FrameType
 from typing import Any
 
 import torch
 
+from tracefold_auto.lines import is_own_file
 from tracefold_auto.nvtx import RANGE
+from tracefold_auto.passes import attributes_of
 
 # Where torch.compile, FSDP and activation checkpointing keep the module that they wrap.
 WRAPPED = {"_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module"}
@@ -26,6 +32,7 @@ class Named:
     model: int
     model_name: str
     alive: weakref.ref[Any]
+    is_whole: bool  # the model, or a wrapper of it
     has_weights: bool | None = None
     called_from: Any = None  # the Place of its last call in a forward pass
 
@@ -34,6 +41,7 @@ class Names:
     def __init__(self) -> None:
         self.of: dict[int, Named] = {}
         self.searches = 0
+        self.titles: dict[int, str] = {}  # of the models that have run
 
     def outermost(self, module: torch.nn.Module) -> Named:
         """`model.forward(x)` or `model.generate(x)` call only the parts of a model.
@@ -47,7 +55,26 @@ class Names:
         named = self.of.get(id(module)) or self.add(module)
         if named.has_weights is None:
             named.has_weights = _has_weights(module)
+            if named.has_weights and named.is_whole:
+                self._tell_apart(named, module)
         return named
+
+    def inner(self, module: torch.nn.Module) -> Named:
+        return self.of.get(id(module)) or self.add(module)
+
+    def _tell_apart(self, named: Named, module: torch.nn.Module) -> None:
+        """The first model of a class to run keeps its name. Others add that of their variable."""
+        self.titles = {model: title for model, title in self.titles.items() if model in self.of}
+        if named.model not in self.titles:
+            title, taken = named.model_name, set(self.titles.values())
+            if title in taken:
+                others = (f"{title} ({each})" for each in chain(_variables(module), count(2)))
+                title = next(other for other in others if other not in taken)
+            self.titles[named.model] = title
+        for each in list(self.of.values()):
+            if each.model == named.model:
+                each.model_name = self.titles[named.model]
+                each.text = RANGE + each.model_name if each.is_whole else each.text
 
     def add(self, module: torch.nn.Module) -> Named:
         self._name(module, set(self.of))
@@ -70,7 +97,22 @@ class Names:
                 done.add(key)
                 alive = weakref.ref(module, partial(self.of.pop, key))
                 text = RANGE + (_printable(path) or model_name)
-                self.of[key] = Named(text, id(model), model_name, alive)
+                self.of[key] = Named(text, id(model), model_name, alive, not path)
+
+
+def _variables(module: torch.nn.Module) -> list[str]:
+    """Those of the program's innermost function that hold it, or else attributes of its `self`."""
+    frame: FrameType | None = sys._getframe()
+    while frame and not is_own_file(frame.f_code.co_filename):
+        frame = frame.f_back
+    if frame is None or {"locals", "vars"} & set(frame.f_code.co_names):
+        return []
+    own = frame.f_locals
+    holders = own, attributes_of(own.get("self")), frame.f_globals
+    found = [key for each in holders for key, value in list(each.items()) if value is module]
+    if type(own) is dict and frame.f_code.co_flags & CO_OPTIMIZED:
+        own.clear()  # It is a copy, and would keep the function's tensors.
+    return found
 
 
 def _paths(root: torch.nn.Module) -> list[tuple[str, torch.nn.Module]]:

@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
 RANGE, NOTE = "tracefold range ", "tracefold note "
 
 
-class Nvtx(NamedTuple):
+@dataclass
+class Nvtx:
+    """A tape may stand in for the functions."""
+
     start: Callable[[str], Any]
     end: Callable[[Any], object]
     mark: Callable[[str], object]

@@ -43,8 +43,8 @@ next_node_number = torch._C._autograd._get_sequence_nr
 class Passes:
     """Of one observation, and for its thread alone."""
 
-    def __init__(self, nvtx: Nvtx, last_step_s: float) -> None:
-        self.nvtx = nvtx
+    def __init__(self, nvtx: Nvtx, last_step_s: float, skips_repeats: bool) -> None:
+        self.nvtx, self.skips_repeats = nvtx, skips_repeats
         self.numbers: dict[Hashable, int] = {}
         self.twice: set[int] = set()
         self.first_nodes, self.forwards = [0], [-1]  # the pass that made the nodes from each on
@@ -85,7 +85,7 @@ class Passes:
             return -1
         is_new = signature not in self.numbers
         number = self.numbers.setdefault(signature, len(self.numbers))
-        if not is_new and (number in self.twice or self.watched > SECOND_BELOW):
+        if self.skips_repeats and not is_new and (number in self.twice or self.watched > SECOND_BELOW):
             self._switch(False, f"{REPEAT} {number}")
         elif self._can_go_on(size):
             self.twice |= set() if is_new else {number}
@@ -129,11 +129,11 @@ def signature_of(given: Any, depth: int = 5) -> Any:
     if isinstance(given, (list, tuple)):
         return tuple(signature_of(each, depth - 1) for each in given)
     # Batches come as dictionaries, and as objects that hold tensors.
-    fields = given if isinstance(given, dict) else _attributes(given)
+    fields = given if isinstance(given, dict) else attributes_of(given)
     return type(given), tuple(signature_of(each, depth - 1) for each in fields.values())
 
 
-def _attributes(given: Any) -> dict[str, Any]:
+def attributes_of(given: Any) -> dict[str, Any]:
     try:
         return dict(object.__getattribute__(given, "__dict__"))  # which wakes no proxy
     except (AttributeError, TypeError):

@@ -6,6 +6,8 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
+import torch
+
 from tracefold_auto.backward import OUTSIDE, BackwardPass, Log, Place
 from tracefold_auto.nvtx import RANGE, Nvtx
 from tracefold_auto.passes import Passes
@@ -18,11 +20,19 @@ class ThreadState(threading.local):
         self.log: Log | None = None  # None: this call tracks no gradients
         self.own_log = Log()
         self.compiled = 0
+        self.compiled_run: Any = None  # of the generated code that it is in
         self.backward: BackwardPass | None = None
         self.in_optimizer = self.in_loader = False
         self.optimizer_range: Any = None
         self.recording: list[Callable[[], None]] | None = None  # for a CUDA graph's replays
         self.passes: Passes | None = None  # None: its operators are not being counted
+
+    def open_texts(self) -> tuple[str, ...]:
+        texts = self.place.texts if self.place else ()
+        if torch._C._current_graph_task_id() != -1:
+            shown = self.backward.place.texts if self.backward and not self.place else ()
+            return (RANGE + "backward", *shown, *texts)
+        return (RANGE + "optimizer",) * (self.optimizer_range is not None) + texts
 
     def pause_optimizer(self) -> None:
         """step(closure), as Lightning calls it, runs the forward and backward passes inside."""

@@ -8,6 +8,7 @@ from tracefold.layers.stacks import Stacks
 from tracefold.traces.model import OBSERVED, STILL_OPEN, Ranges
 
 STEP, RANGE, NOTE = (f"{OWN_PREFIX}{kind} " for kind in ("step", "range", "note"))
+FUSED = f"{OWN_PREFIX}fused "
 
 
 def as_shown(text: str) -> str:

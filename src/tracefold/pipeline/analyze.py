@@ -21,6 +21,7 @@ from tracefold.job.identity import canonical_place
 from tracefold.kernels.classify import classify
 from tracefold.kernels.model import KernelName
 from tracefold.kernels.rules import load_rules
+from tracefold.layers.lines import with_source_lines
 from tracefold.pipeline.summarize import summarize
 from tracefold.rank.analysed import Analysed
 from tracefold.rank.attribute import Unit, attribute, split_units
@@ -156,7 +157,7 @@ def _analyze_or_reuse(path: Path, job: _Job) -> Record:
 def _read(path: Path, job: _Job) -> Trace:
     trace = read_trace(path, job.cache, job.workers)
     job.has_read.set()
-    return trace
+    return with_source_lines(trace)
 
 
 def _analyze(path: Path, trace: Trace, job: _Job, prefix: Path, checksum: str | None) -> Record:

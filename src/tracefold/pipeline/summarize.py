@@ -15,8 +15,8 @@ from tracefold.efficiency.operators.callers import callers_of, work_of
 from tracefold.efficiency.operators.calls import Work, pack
 from tracefold.efficiency.operators.gather import find_calls, gather_work
 from tracefold.kernels.model import KernelName, communicates
+from tracefold.rank import compilations, losses
 from tracefold.rank import findings as step_findings
-from tracefold.rank import losses
 from tracefold.rank.analysed import Analysed
 from tracefold.rank.attribute import Attributed, How, Unit, in_warmup
 from tracefold.rank.backward_without_layers import undivided_backward
@@ -45,6 +45,7 @@ from tracefold.timeline.summarize import fold_host
 from tracefold.traces.model import Gpu
 
 FINDERS = [*losses.FINDERS, *step_findings.FINDERS, *graph_findings.FINDERS, undivided_backward]
+FINDERS += compilations.FINDERS
 
 
 def summarize(analysed: Analysed, path: Path) -> None:

@@ -139,6 +139,7 @@ class Caller(msgspec.Struct, array_like=True, frozen=True):
     shapes: str = ""  # of its arguments, as JSON
     dtype: str = ""
     source: str = ""  # `file(line): function`
+    modules: str = ""  # those whose work torch.compile fused into the kernel
 
 
 class Names(msgspec.Struct):

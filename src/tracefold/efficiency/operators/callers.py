@@ -9,6 +9,7 @@ from tracefold.core.columns import NONE, Array, distinct_rows, encode, lookup, p
 from tracefold.core.dtypes import ELEMENT_BYTES, known_dtype
 from tracefold.efficiency.operators.calls import Evidence, Operator, Work
 from tracefold.efficiency.operators.gather import OperatorCalls
+from tracefold.layers.annotations import FUSED, starting_with
 from tracefold.layers.sources import sources_at
 from tracefold.layers.stacks import Stacks
 from tracefold.rank.attribute import Attributed
@@ -36,9 +37,13 @@ def callers_of(
         stacks = Stacks(rank.stacks.ranges, rank.stacks.of[event])
         operators, operator, _ = operators_by_shapes(rank.trace, rank.unit.ranges, stacks)
     lines, line = [*rank.trace.frame_lines, ""], _sources(rank, event)
-    first, case = distinct_rows(operator, told, line)
-    cases = np.column_stack([operator[first], told[first], line[first]]).tolist()
-    callers, code = encode(_caller(operators[o], evidence[e], lines[s]) for o, e, s in cases)
+    texts, fused = [*rank.trace.range_texts, ""], _fused(rank, event)
+    first, case = distinct_rows(operator, told, line, fused)
+    cases = np.column_stack([each[first] for each in (operator, told, line, fused)]).tolist()
+    callers, code = encode(
+        _caller(operators[o], evidence[e], lines[s], texts[f].removeprefix(FUSED))
+        for o, e, s, f in cases
+    )
     return callers, code[case]
 
 
@@ -60,6 +65,11 @@ def _main_of(launched: OperatorCalls) -> Array:
     return np.argsort(launched.call[launched.main])
 
 
+def _fused(rank: Attributed, event: Array) -> Array:
+    ranges, stacks = rank.unit.ranges, Stacks(rank.stacks.ranges, rank.stacks.of[event])
+    return pick(ranges.text, stacks.innermost(starting_with(FUSED, ranges, rank.trace.range_texts)))
+
+
 def _sources(rank: Attributed, event: Array) -> Array:
     """A gradient has that of its forward operator."""
     if not len(rank.trace.frames):
@@ -75,9 +85,9 @@ def _sources(rank: Attributed, event: Array) -> Array:
     return sources_at(rank.trace, thread, time_ns, owner)
 
 
-def _caller(operator: Operator, evidence: Evidence, source: str) -> Caller:
+def _caller(operator: Operator, evidence: Evidence, source: str, modules: str) -> Caller:
     if not operator.name:
-        return Caller(source=source)
+        return Caller(source=source, modules=modules)
     shapes, types = "", []
     with suppress(ValueError, TypeError):  # Arguments are as a profiler wrote them.
         shapes = json.dumps(json.loads(operator.sizes)) if operator.sizes else ""
@@ -91,4 +101,4 @@ def _caller(operator: Operator, evidence: Evidence, source: str) -> Caller:
     if (dtype, evidence.dtype) == ("fp32", "tf32"):
         dtype = "tf32"
     other = "".join(types[:1]).lower().removeprefix("torch.").removeprefix("c10::")
-    return Caller(operator.name, shapes, dtype or _SPELLINGS.get(other, other), source)
+    return Caller(operator.name, shapes, dtype or _SPELLINGS.get(other, other), source, modules)

@@ -39,6 +39,7 @@ from tracefold.traces.nsys.counters import read_samples
 from tracefold.traces.nsys.database import column_names, connect, read_integers, table_names
 from tracefold.traces.nsys.mpi import read_mpi
 from tracefold.traces.nsys.observed import with_observed_operators
+from tracefold.traces.nsys.tapes import with_taped_ranges
 from tracefold.traces.nsys.waits import read_waits
 
 KERNELS = "CUPTI_ACTIVITY_KIND_KERNEL"
@@ -105,8 +106,10 @@ def _read(
     queries = [_events_query(database, table) for table in gpu_tables]
     on_gpu = pool.submit(_events, path, queries)
     called = pool.submit(_calls, calls)
-    ranges, range_texts, payloads = with_observed_operators(*_ranges(path, database))
+    ranges, range_texts, payloads = _ranges(path, database)
     nodes, waits = _nodes(path, database), read_waits(path)
+    ranges, range_texts = with_taped_ranges(ranges, range_texts, nodes)
+    ranges, range_texts, payloads = with_observed_operators(ranges, range_texts, payloads)
     events, name_ids, shapes = on_gpu.result()
     host_calls, call_names, failed = called.result()
     rank, world_size = metadata.rank_and_world_size(database)

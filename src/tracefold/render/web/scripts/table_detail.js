@@ -92,8 +92,14 @@ export function rowDetail(table, node, matches) {
     node.among && hint(`Of the ${node.among.length} repeats, these are no. ${shortened(placesAmong(node), 300)}.`),
     callers
       .slice(0, MAX_NAMES)
-      .map(([operator, shapes, dtype, source]) =>
-        el("p", operator && el("b", operator), ` ${shapes} ${dtype} `, source && ["from ", el("code", source)]),
+      .map(([operator, shapes, dtype, source, modules]) =>
+        el(
+          "p",
+          operator && el("b", operator),
+          ` ${shapes} ${dtype} `,
+          source && ["from ", el("code", source)],
+          modules && [" It fuses ", el("code", modules)],
+        ),
       ),
     callers.length > MAX_NAMES && hint(`${callers.length - MAX_NAMES} more operators or shapes are in kernels.parquet.`),
     names
