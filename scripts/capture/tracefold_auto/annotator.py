@@ -23,12 +23,13 @@ from tracefold_auto.garbage import collection_ranges
 from tracefold_auto.intent import MAY_TRAIN_LATER, has_training_code, own_files
 from tracefold_auto.kinds import Kinds
 from tracefold_auto.loaders import is_exhausted, is_loader_worker
+from tracefold_auto.memory.recorder import Memory
 from tracefold_auto.names import Names
 from tracefold_auto.nvtx import NOTE, RANGE, Nvtx
 from tracefold_auto.passes import signature_of
 from tracefold_auto.status import Status
 from tracefold_auto.steps import FORWARD, Call, Steps
-from tracefold_auto.tape import Tape
+from tracefold_auto.tape import Tapes
 from tracefold_auto.thread_state import ThreadState
 from tracefold_auto.window import Window
 
@@ -43,22 +44,23 @@ next_node_number = torch._C._autograd._get_sequence_nr
 
 class Annotator:
     def __init__(self, status: Status, nvtx: Nvtx) -> None:
-        self.status, self.nvtx = status, nvtx
+        self.names, self.tapes = Names(), Tapes(nvtx)
+        self.memory = Memory(status, self.tapes.nvtx, self.names)
+        self.status, self.nvtx = status, self.memory.nvtx
         self.is_on = True
-        self.here, self.names, self.kinds = ThreadState(nvtx), Names(), Kinds()
+        self.here, self.kinds = ThreadState(self.nvtx), Kinds()
         self.graphs: weakref.WeakKeyDictionary[Any, list[Callable[[], None]]]
         self.graphs = weakref.WeakKeyDictionary()
-        self.tapes: weakref.WeakKeyDictionary[Any, Tape] = weakref.WeakKeyDictionary()
-        self.tape: Tape | None = None  # of the graph that is being recorded
         self.compilations, self.has_compiled_layers = Compilations(nvtx), False
         self.has_gpu = any(Path("/dev").glob("nvidia[0-9]*"))
         counts = status.order["traced"] and status.order.get("count_work", False)
-        self.counting = Counting(nvtx, self.note, counts, self.here)
+        self.counting = Counting(self.tapes.nvtx, self.note, counts, self.here)
         self.on_collection = collection_ranges(nvtx)
         self.start_afresh()
 
     def forked(self) -> None:
         self.counting.forked()
+        self.memory.start_afresh()
         self._ignore_collections()
         self.status.start_afresh()
         self.start_afresh()
@@ -70,13 +72,12 @@ class Annotator:
         if self.status.order["steps"]:
             self.window = Window(self.status, self.nvtx, self._steps_taken, self._end_idle_step)
         had_optimizer = hasattr(self, "steps") and self.steps.has_optimizer
-        self.steps: Steps = Steps(self.nvtx, self.window, self.counting)
+        self.steps: Steps = Steps(self.nvtx, self.window, self.counting, self.memory)
         self.steps.has_optimizer = had_optimizer
         self.busy: list[int] = []  # The thread of each outermost call. Lists are atomic.
         self.stepping_thread = threading.get_ident()
         self.differentiated_twice: object = None
         self.has_update_edge = False
-        self.replayed: list[Tape] = []  # of early graphs that ran in the traced steps
         self.is_asleep = False  # It follows steps, and no layers.
 
     def note(self, sentence: str) -> None:
@@ -111,8 +112,7 @@ class Annotator:
     def _write_late(self) -> None:
         """What came before nsys started, and takes too long to write in a timed step."""
         self.compilations.write()
-        while self.replayed:
-            self.replayed.pop().write()
+        self.tapes.write()
 
     def _steps_taken(self) -> None:
         self.counting.stop()
@@ -130,6 +130,7 @@ class Annotator:
         step = self.steps.current
         if step and step.backward_passes > 1 and not self.steps.count and not step.optimizers:
             self.note("No optimizer's step() was seen, so all backward passes count as one step.")
+        self.memory.process_ends()
         self.stop()
         self._write_late()
         if self.status.order.get("watch_imports"):
@@ -197,6 +198,7 @@ class Annotator:
             is_layer = not module._modules
             facts = named.model, named.model_name, is_layer, tracks, module.training, kind
             self._announce(Call(id(module), *facts), lambda: signature_of((args, kwargs)))
+            self.memory.model_called(args, kwargs)
         here.place = OUTSIDE
         return partial(self._leave_modules, self._be_busy() if named.has_weights else None)
 
@@ -337,6 +339,7 @@ class Annotator:
 
     def optimizer(self, optimizer: object, *_: Any, **__: Any) -> After:
         here = self.here
+        self.memory.owners.optimizers[id(optimizer)] = optimizer
         if here.in_optimizer:
             return None
         self.optimizer_made()
@@ -394,26 +397,24 @@ class Annotator:
         if self.here.place is None and not self.here.compiled:
             self._tell_steps(self.steps.loop_ended)
         self.here.recording = self.graphs[graph] = []
+        self.memory.graph_begins()
         if self.window and not self.window.is_open:
-            if self.window.is_taken or not self.status.order["traced"] or self.tape:
+            if self.window.is_taken or not self.status.order["traced"]:
                 return None
-            with suppress(OSError):  # No CUDA driver.
-                self.tape = self.tapes[graph] = Tape(self.nvtx, self.here.open_texts())
+            self.tapes.begin(graph, self.here.open_texts())
             self.is_asleep = False
         return self.locked(self.counting.graph_begins)
 
     def graph_recorded(self, *_: Any, **__: Any) -> After:
         self.here.recording = None
         self.locked(self.counting.graph_ends)()
-        tape, self.tape = self.tape, None
-        if tape:
-            tape.close()
-        return None
+        self.tapes.end()
+        return self.memory.graph_ends
 
     def graph_replay(self, graph: object) -> After:
         """A replay counts as the calls that were recorded."""
-        if self.tapes and self.window and self.window.is_open and graph in self.tapes:
-            self.replayed.append(self.tapes.pop(graph))
+        if self.window and self.window.is_open:
+            self.tapes.is_needed(graph)
         if self.here.place is not None or self.here.compiled:
             return None
         for event in self.graphs.get(graph, ()):

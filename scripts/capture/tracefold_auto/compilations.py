@@ -1,6 +1,6 @@
 """Writes torch.compile's graph breaks and recompilations into the trace.
 
-    tracefold compilation {json}    a mark for each. rank/compilations.py reads them
+tracefold compilation {json}    a mark for each. rank/compilations.py reads them
 """
 
 from __future__ import annotations

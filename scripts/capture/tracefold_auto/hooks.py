@@ -171,7 +171,7 @@ class Hooks:
     def _around_modules(self, original: Any) -> Any:
         """This runs for every module, so its usual path calls no other Python."""
         annotator, safely = self.annotator, self.safely
-        here, names, nvtx = annotator.here, annotator.names, annotator.nvtx
+        here, names, start, end = annotator.here, annotator.names, *annotator.nvtx[:2]
         known, in_compiled = names.of.get, self._around(original, annotator.module_in_compiled)
 
         # PyTorch's profiler looks for the module under the name `self`.
@@ -200,11 +200,11 @@ class Hooks:
                         if here.passes:
                             safely(here.passes.module)
                         if place is not outer:
-                            handle = nvtx.start(named.text)
+                            handle = start(named.text)
                     return original(self, *args, **kwargs)
                 finally:
                     if handle is not None:
-                        nvtx.end(handle)
+                        end(handle)
                     here.place = outer
                     if log and outer:
                         log.numbers.append(next_node_number())

@@ -91,7 +91,9 @@ class Inductor:
         opening: Callable[[], Any] = lambda: ast.parse(  # noqa: E731
             f"with {GRAPHS}[{len(self.graphs)}].run() as {AT}: pass"
         ).body[0]
-        methods = [part for each in tree.body if isinstance(each, ast.ClassDef) for part in each.body]
+        methods = [
+            part for each in tree.body if isinstance(each, ast.ClassDef) for part in each.body
+        ]
         for function in (*tree.body, *methods):
             if isinstance(function, ast.FunctionDef) and _launches(function):
                 block = opening()

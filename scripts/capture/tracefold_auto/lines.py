@@ -1,6 +1,6 @@
 """Marks the line of the program's own code that runs, in the step that is counted and not timed.
 
-    tracefold line <file>(<line>): <function>    holds until the next, on its thread
+tracefold line <file>(<line>): <function>    holds until the next, on its thread
 """
 
 from __future__ import annotations
@@ -21,7 +21,12 @@ from tracefold_auto.nvtx import Nvtx
 LINE = "tracefold line "
 # A tight loop launches nothing. Past this many lines, a function counts as the line that calls it.
 MOST_PER_FUNCTION, MOST_LINES = 20_000, 200_000
-LIBRARIES = sysconfig.get_path("stdlib"), os.path.dirname(torch.__path__[0]) + os.sep, os.path.dirname(__file__), "<"
+LIBRARIES = (
+    sysconfig.get_path("stdlib"),
+    os.path.dirname(torch.__path__[0]) + os.sep,
+    os.path.dirname(__file__),
+    "<",
+)
 START_FOLDER = os.path.realpath(os.curdir)
 
 set_eval_frame = torch._C._dynamo.eval_frame.set_eval_frame
@@ -97,7 +102,11 @@ class Lines:
     def _mark_from(self, frame: FrameType | None) -> None:
         while frame and (not is_own_file(frame.f_code.co_filename) or self._is_spent(frame.f_code)):
             frame = frame.f_back
-        text = line_text(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name) if frame else ""
+        text = (
+            line_text(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)
+            if frame
+            else ""
+        )
         if text != self.last:
             self.last = text
             self.nvtx.mark(LINE + text)

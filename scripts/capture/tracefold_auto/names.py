@@ -17,7 +17,7 @@ import torch
 
 from tracefold_auto.lines import is_own_file
 from tracefold_auto.nvtx import RANGE
-from tracefold_auto.passes import attributes_of
+from tracefold_auto.passes import attributes
 
 # Where torch.compile, FSDP and activation checkpointing keep the module that they wrap.
 WRAPPED = {"_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module"}
@@ -51,13 +51,16 @@ class Names:
         named = self.of.get(id(module))
         if named is None and self.searches < MAX_SEARCHES and _has_weights(module):
             self.searches += 1
-            self._name_all(_live_modules())
+            self.search()
         named = self.of.get(id(module)) or self.add(module)
         if named.has_weights is None:
             named.has_weights = _has_weights(module)
             if named.has_weights and named.is_whole:
                 self._tell_apart(named, module)
         return named
+
+    def search(self) -> None:
+        self._name_all(_live_modules())
 
     def inner(self, module: torch.nn.Module) -> Named:
         return self.of.get(id(module)) or self.add(module)
@@ -92,6 +95,7 @@ class Names:
         paths = _paths(root)
         model = [module for path, module in paths if not path][-1]
         model_name = _printable(re.sub(r"^FSDP(?=[A-Z])", "", type(model).__name__))
+        model_name = self.titles.get(id(model), model_name) if id(model) in self.of else model_name
         for path, module in paths:
             if (key := id(module)) not in done:
                 done.add(key)
@@ -108,7 +112,7 @@ def _variables(module: torch.nn.Module) -> list[str]:
     if frame is None or {"locals", "vars"} & set(frame.f_code.co_names):
         return []
     own = frame.f_locals
-    holders = own, attributes_of(own.get("self")), frame.f_globals
+    holders = own, attributes(own.get("self")), frame.f_globals
     found = [key for each in holders for key, value in list(each.items()) if value is module]
     if type(own) is dict and frame.f_code.co_flags & CO_OPTIMIZED:
         own.clear()  # It is a copy, and would keep the function's tensors.

@@ -3,19 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 RANGE, NOTE = "tracefold range ", "tracefold note "
 
 
-@dataclass
-class Nvtx:
-    """A tape may stand in for the functions."""
-
+class Nvtx(NamedTuple):
     start: Callable[[str], Any]
     end: Callable[[Any], object]
     mark: Callable[[str], object]

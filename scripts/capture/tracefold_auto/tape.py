@@ -11,10 +11,13 @@ from __future__ import annotations
 import ctypes
 import json
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import partial
 from itertools import count
 from time import perf_counter_ns
-from typing import Any
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 from tracefold_auto.nvtx import Nvtx
 
@@ -26,44 +29,69 @@ CHARACTERS_PER_MARK = 30_000
 _clock_graphs = count()
 
 
-class Tape:
-    def __init__(self, nvtx: Nvtx, open_texts: Iterable[str]) -> None:
-        self.nvtx, self.start, self.mark = nvtx, nvtx.start, nvtx.mark
-        self.events: list[list[Any]] = []  # text, thread, start, end. A mark has no end.
-        self.clocks = [_read_clock()]
-        self.around = [self._start(text) for text in open_texts]
-        if not isinstance(nvtx.end, _End):
-            nvtx.end = _End(nvtx.end)  # for good, as a range may outlast the recording
-        nvtx.start, nvtx.mark = self._start, self._mark
+class Tape(NamedTuple):
+    clocks: list[Any]
+    events: list[list[Any]]  # text, thread, start, end. A mark has no end.
 
-    def close(self) -> None:
-        self.nvtx.start, self.nvtx.mark = self.start, self.mark
-        for handle in reversed(self.around):
-            self.nvtx.end(handle)
-        self.clocks.append(_read_clock())
+
+class Tapes:
+    def __init__(self, nvtx: Nvtx) -> None:
+        # These are turned to Python code and back, so that a timed step runs none.
+        self.plain, self.nvtx = nvtx, Nvtx(*map(partial, nvtx[:3]), nvtx.prepare)  # type: ignore[call-arg, arg-type]
+        self.of: WeakKeyDictionary[Any, Tape] = WeakKeyDictionary()
+        self.running: Tape | None = None
+        self.needed: list[Tape] = []
+        self.around: list[Any] = []
+        self.open_ranges = 0
+
+    def begin(self, graph: object, open_texts: Iterable[str]) -> None:
+        with suppress(OSError):  # There is no CUDA driver.
+            self.running = self.of[graph] = self.running or Tape([_read_clock()], [])
+            self.around += [self._start(text) for text in open_texts]
+            self._turn(self._start, self._end, self._add)
+
+    def end(self) -> None:
+        if tape := self.running:
+            while self.around:
+                self._end(self.around.pop())
+            self.running = None
+            # A range may outlast the recording.
+            self._turn(
+                self.plain.start, self._end if self.open_ranges else self.plain.end, self.plain.mark
+            )
+            tape.clocks.append(_read_clock())
+
+    def is_needed(self, graph: object) -> None:
+        if self.of and graph in self.of:
+            self.needed.append(self.of.pop(graph))
 
     def write(self) -> None:
-        text = json.dumps({"version": VERSION, "clocks": self.clocks, "events": self.events})
-        for at in range(0, len(text), CHARACTERS_PER_MARK):
-            self.nvtx.mark(f"{TAPE}{self.clocks[0][0]} {text[at : at + CHARACTERS_PER_MARK]}|")
+        while self.needed:
+            tape = self.needed.pop()
+            text = json.dumps({"version": VERSION, **tape._asdict()})
+            for at in range(0, len(text), CHARACTERS_PER_MARK):
+                self.plain.mark(f"{TAPE}{tape.clocks[0][0]} {text[at : at + CHARACTERS_PER_MARK]}|")
 
-    def _start(self, text: str) -> list[Any]:
-        self.events.append(event := [text, threading.get_native_id(), perf_counter_ns(), None])
+    def _turn(self, *functions: Callable[[Any], Any]) -> None:
+        for turned, function in zip(self.nvtx, functions):  # noqa: B905
+            turned.__setstate__((function, (), {}, None))  # type: ignore[attr-defined]
+
+    def _add(self, text: str) -> list[Any]:
+        event = [text, threading.get_native_id(), perf_counter_ns(), None]
+        if tape := self.running:
+            tape.events.append(event)
         return event
 
-    def _mark(self, text: str) -> None:
-        self._start(text)
+    def _start(self, text: str) -> list[Any]:
+        self.open_ranges += 1
+        return self._add(text)
 
-
-class _End:
-    def __init__(self, end: Any) -> None:
-        self.end = end
-
-    def __call__(self, handle: Any) -> None:
+    def _end(self, handle: Any) -> None:
         if type(handle) is list:
             handle[3] = perf_counter_ns()
+            self.open_ranges -= 1
         else:
-            self.end(handle)
+            self.plain.end(handle)
 
 
 def _read_clock() -> tuple[int, list[tuple[int, int]]]:
@@ -71,7 +99,10 @@ def _read_clock() -> tuple[int, list[tuple[int, int]]]:
     driver, graph, node = ctypes.PyDLL("libcuda.so.1"), ctypes.c_void_p(), ctypes.c_void_p()
     if error := driver.cuGraphCreate(ctypes.byref(graph), 0):
         raise OSError(f"cuGraphCreate returned {error}")
-    add, arguments = driver.cuGraphAddEmptyNode, (ctypes.byref(node), graph, None, ctypes.c_size_t())
+    add, arguments = (
+        driver.cuGraphAddEmptyNode,
+        (ctypes.byref(node), graph, None, ctypes.c_size_t()),
+    )
     times_ns = []
     for _ in range(CLOCK_NODES):
         before_ns = perf_counter_ns()

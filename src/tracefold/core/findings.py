@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from decimal import Decimal
+from itertools import zip_longest
 
 import msgspec
 
@@ -66,6 +67,11 @@ def duration(time_us: float) -> str:
     return f"{time_us:z,.1f} µs"
 
 
+def memory_size(size_bytes: float) -> str:
+    power = next((power for power in (3, 2, 1) if size_bytes >= 1024**power), 0)
+    return f"{rate(size_bytes / 1024**power)} {('bytes', 'KiB', 'MiB', 'GiB')[power]}"
+
+
 def rate(value: float) -> str:
     """Three digits, or the whole number, and never an exponent."""
     return f"{value:,.0f}" if value >= 100 else f"{Decimal(f'{value:.3g}'):f}"
@@ -77,6 +83,16 @@ def counted(count: int, one: str, several: str | None = None) -> str:
 
 def path_text(path: tuple[str, ...]) -> str:
     return " / ".join(path)
+
+
+def short_path_text(path: tuple[str, ...]) -> str:
+    """For reading: without the levels that the next repeats, as `layers.3 / layers.3.mlp` does."""
+    kept = (
+        name
+        for name, inner in zip_longest(path, path[1:], fillvalue="")
+        if not inner.startswith(f"{name}.")
+    )
+    return path_text(tuple(kept))
 
 
 def rank_list(ranks: Iterable[int | range], most: int = 12) -> str:

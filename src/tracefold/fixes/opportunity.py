@@ -9,8 +9,8 @@ from msgspec import structs
 from tracefold.core.findings import (
     Impact,
     duration,
-    path_text,
     rank_list,
+    short_path_text,
 )
 from tracefold.core.text import elided
 from tracefold.job.breakdown import impact_of
@@ -59,6 +59,11 @@ class Opportunity(ABC):
     @property
     def change(self) -> str | None:
         """The line to write, where there is one."""
+        return None
+
+    @property
+    def fits_memory(self) -> bool | None:
+        """Null where it needs none, or that is unknown."""
         return None
 
     @property
@@ -121,7 +126,9 @@ class AcrossRanks(Opportunity):
 
 def place_text(site: Site) -> str:
     line = f"at {site.source}" if site.source else site.origin
-    under = f'under "{path_text(site.path)}"' if site.path else "" if line else "under no range"
+    under = (
+        f'under "{short_path_text(site.path)}"' if site.path else "" if line else "under no range"
+    )
     return " ".join(filter(None, [under, line]))
 
 

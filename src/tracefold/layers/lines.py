@@ -52,7 +52,9 @@ def with_source_lines(trace: Trace) -> Trace:
     process = numbered(of_processes.thread)[1]
     key = distinct_rows(process[step], kind[step], is_beside, layer, calls.name)[1]
     line = _carried_over(line, step, key)
-    frames = Frames(calls.start_ns, np.maximum(calls.end_ns, calls.start_ns + 1), calls.thread, line)
+    frames = Frames(
+        calls.start_ns, np.maximum(calls.end_ns, calls.start_ns + 1), calls.thread, line
+    )
     return replace(trace, ranges=ranges, frames=frames[line != UNKNOWN], frame_lines=lines)
 
 

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from tracefold.core.findings import Finding, duration, path_text, rank_list
+from tracefold.core.findings import Finding, duration, rank_list, short_path_text
 from tracefold.job.experiment import Merged
 from tracefold.job.scaling import Scaling
 
@@ -89,10 +89,13 @@ def _losses(table: Scaling) -> list[tuple[float, str, tuple[str, ...]]]:
     for row, lost_us in zip(table.rows, table.lost_us(table.row_us)[:, -1].tolist(), strict=True):
         (talking if row.family == "communication" else computing)[row.path] += lost_us
     where = max(talking, key=talking.__getitem__, default=())
-    exposed = "exposed communication" + (f", led by {path_text(where)}" if where else "")
+    exposed = "exposed communication" + (f", led by {short_path_text(where)}" if where else "")
     losses = [
         (table.lost_us(table.idle_us)[-1], "idle time", ()),
         (table.lost_us(table.exposed_us)[-1], exposed, where),
-        *((lost_us, path_text(path) or "no range", path) for path, lost_us in computing.items()),
+        *(
+            (lost_us, short_path_text(path) or "no range", path)
+            for path, lost_us in computing.items()
+        ),
     ]
     return sorted(losses, key=lambda loss: -loss[0])

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tracefold.core.findings import Finding, duration, path_text, rate
+from tracefold.core.findings import Finding, duration, rate, short_path_text
 from tracefold.job.breakdown import idle_of, impact_of, kernels_of, mean_us, step_us
 from tracefold.job.experiment import Merged
 from tracefold.job.world import Workload, World
@@ -47,7 +47,7 @@ def where_time_goes(merged: Merged) -> Iterator[Finding]:
         )
         path, path_us = kernels.largest_range()
         if path := path if path_us >= 0.005 * total_us else ():
-            text += f" The largest range is {path_text(path)}, with {path_us / total_us:.0%} of it."
+            text += f" The largest range is {short_path_text(path)}, with {path_us / total_us:.0%} of it."
         place = world.world_size, kernels.rank, workload.title, path or None
         yield Finding("time_breakdown", "info", text, *place)
 

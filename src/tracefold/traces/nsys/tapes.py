@@ -77,7 +77,8 @@ def _ranges(tape: _Tape, graphs: list[Array], process: int, names: list[str]) ->
     rows = [(start, end or start, thread, end is None) for _, thread, start, end in tape.events]
     start_ns, end_ns, thread, is_mark = np.array(rows, np.int64).reshape(-1, 4).T
     start_ns, end_ns = (
-        np.rint((each - first_ns) * (span_ns / (last_ns - first_ns))).astype(np.int64) + traced_ns[0]
+        np.rint((each - first_ns) * (span_ns / (last_ns - first_ns))).astype(np.int64)
+        + traced_ns[0]
         for each in (start_ns, end_ns)
     )
     thread = process << THREAD_BITS | thread % (1 << THREAD_BITS)
