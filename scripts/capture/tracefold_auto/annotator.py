@@ -408,8 +408,12 @@ class Annotator:
     def graph_recorded(self, *_: Any, **__: Any) -> After:
         self.here.recording = None
         self.locked(self.counting.graph_ends)()
-        self.tapes.end()
-        return self.memory.graph_ends
+
+        def after() -> None:
+            self.tapes.end()  # A stream that is being recorded forbids much.
+            self.memory.graph_ends()
+
+        return after
 
     def graph_replay(self, graph: object) -> After:
         """A replay counts as the calls that were recorded."""

@@ -11,7 +11,7 @@ import builtins
 import os
 import re
 from collections.abc import Callable
-from os.path import commonprefix
+from itertools import takewhile
 from typing import Any
 
 from tracefold_auto.compiled import Graph, Origin
@@ -38,7 +38,7 @@ class Inductor:
             on_import(name, lambda module, action=action: hooks.safely(action, module))  # type: ignore[misc]
 
     def use_own_cache(self) -> None:
-        """A folder that the program chooses once it compiles, as vLLM does, must stay its choice."""
+        """A folder that the program chooses while it compiles, as vLLM does, must stay."""
         from torch._inductor.runtime.runtime_utils import default_cache_dir
 
         if not self.has_begun:
@@ -128,13 +128,13 @@ def _origin(operations: list[Any], is_backward: bool) -> Origin:
     stacks = list(dict.fromkeys(map(_stack, operations)))
     lines = sorted(filter(None, map(_line, operations)))
     fused = tuple(sorted({stack[-1] for stack in stacks if stack})) if len(stacks) > 1 else ()
-    parents = tuple(commonprefix(stacks))  # type: ignore[type-var, arg-type]
+    parents = tuple(each[0] for each in takewhile(lambda each: len(set(each)) == 1, zip(*stacks)))  # noqa: B905
     return Origin(parents, fused, max(lines, key=lines.count, default=""), is_backward)
 
 
 def _stack(node: Any) -> tuple[str, ...]:
     """As the compiled function reaches each module: `L['self'].blocks.0.mlp`."""
-    stack = next(filter(None, map(node.meta.get, STACKS)), {})
+    stack: dict[str, Any] = next(filter(None, map(node.meta.get, STACKS)), {})
     return tuple(str(entry[0]) for entry in stack.values())
 
 

@@ -11,6 +11,7 @@ import sysconfig
 import threading
 from collections import Counter
 from functools import lru_cache
+from pathlib import Path
 from types import CodeType, FrameType
 from typing import Any
 
@@ -23,8 +24,8 @@ LINE = "tracefold line "
 MOST_PER_FUNCTION, MOST_LINES = 20_000, 200_000
 LIBRARIES = (
     sysconfig.get_path("stdlib"),
-    os.path.dirname(torch.__path__[0]) + os.sep,
-    os.path.dirname(__file__),
+    f"{Path(torch.__path__[0]).parent}/",
+    str(Path(__file__).parent),
     "<",
 )
 START_FOLDER = os.path.realpath(os.curdir)

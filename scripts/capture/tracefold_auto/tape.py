@@ -74,7 +74,7 @@ class Tapes:
 
     def _turn(self, *functions: Callable[[Any], Any]) -> None:
         for turned, function in zip(self.nvtx, functions):  # noqa: B905
-            turned.__setstate__((function, (), {}, None))  # type: ignore[attr-defined]
+            turned.__setstate__((function, (), {}, None))  # type: ignore[union-attr]
 
     def _add(self, text: str) -> list[Any]:
         event = [text, threading.get_native_id(), perf_counter_ns(), None]

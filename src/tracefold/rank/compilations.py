@@ -94,8 +94,8 @@ def _cost_of_breaks(folded: Folded) -> str:
     per_step = 1000 * len(np.unique(rank.places.step[chosen]))
     eager_us = (events.end_ns - events.start_ns)[is_eager].sum() / per_step
     return (
-        f" Between the forward graphs, the GPU waits {duration(idle_ns[is_between].sum() / per_step)}"
-        f" a step, and runs uncompiled kernels for {duration(eager_us)}."
+        f" Between the graphs, the GPU waits {duration(idle_ns[is_between].sum() / per_step)} "
+        f"a step, and runs uncompiled kernels for {duration(eager_us)}."
     )
 
 

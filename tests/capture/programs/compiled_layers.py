@@ -1,6 +1,8 @@
 """Trains two steps in each way of compiling. With GEMMs alone, Inductor needs no C++ compiler."""
 
+import gc
 import sys
+from functools import partial
 
 import torch
 from torch import nn
@@ -36,15 +38,16 @@ def call(module, x):
 
 for way in sys.argv[1:]:
     torch._dynamo.reset()
+    gc.collect()
     breaks, net = way == "break", Net()
     forward, optimizer = net, torch.optim.SGD(net.parameters())
     if way == "blocks":
         net.blocks = nn.ModuleList(torch.compile(block) for block in net.blocks)
     elif way == "function":
-        forward = lambda x: torch.compile(call)(net, x)  # noqa: B023, E731
+        forward = partial(torch.compile(call), net)
     elif way != "eager":
         forward = torch.compile(net)
     for rows in (2, 3 if way == "resized" else 2):
         forward(torch.ones(rows, 4, requires_grad=True)).sum().backward()
         optimizer.step()
-    del forward, net
+    del forward, net, optimizer

@@ -47,7 +47,8 @@ def where_time_goes(merged: Merged) -> Iterator[Finding]:
         )
         path, path_us = kernels.largest_range()
         if path := path if path_us >= 0.005 * total_us else ():
-            text += f" The largest range is {short_path_text(path)}, with {path_us / total_us:.0%} of it."
+            largest = short_path_text(path)
+            text += f" The largest range is {largest}, with {path_us / total_us:.0%} of it."
         place = world.world_size, kernels.rank, workload.title, path or None
         yield Finding("time_breakdown", "info", text, *place)
 
