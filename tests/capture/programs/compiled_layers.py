@@ -17,7 +17,7 @@ class Block(nn.Module):
     def forward(self, x):
         x = self.up(x)
         if breaks:
-            torch._dynamo.graph_break()  # the break
+            torch._dynamo.graph_break()
         return self.mlp(x)
 
 
