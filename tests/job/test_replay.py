@@ -59,7 +59,7 @@ def test_the_findings_and_the_terminal_give_the_fixes_in_one_order(analysed):
     table, terminal = outcome.table("opportunities"), " ".join(outcome.out.split())
     assert table.kind[0] != "roof" == table.kind[table.gain_us.idxmax()]
     stored = outcome.said("opportunity")
-    for text, shown in ((stored, table.advice), (terminal, table.advice[:3])):
+    for text, shown in ((stored, table.advice), (terminal, table.advice[:3].str[1:])):
         places = list(map(text.index, shown))
         assert places == sorted(places)
 
@@ -183,6 +183,6 @@ def test_a_trace_without_launches_is_declined(tmp_path, capsys):
 def test_a_diff_names_the_idle_cause(analysed, tmp_path, capsys):
     base, new = (analysed(causes(name)[0]).folder for name in ("item", "loader"))
     assert main(["diff", str(base), str(new), "-o", str(tmp_path)]) == 0
-    assert "host under data" in capsys.readouterr().out
+    assert "outside CUDA under data" in capsys.readouterr().out
     first = api.diff(api.load(base), api.load(new)).idle.iloc[0]
     assert first.change_us == pytest.approx(58_031 - 42_829, rel=0.02)  # by the host's clock

@@ -244,7 +244,8 @@ class Annotator:
             here.compiled -= 1
             if handle is not None:
                 self.nvtx.end(handle)
-            self.compilations.look(self.steps.count, not self.window or self.window.is_open)
+            step = self.status.steps if self.window else self.steps.count  # as `skip` counts
+            self.compilations.look(step, not self.window or self.window.is_open)
             if not self.window:
                 self.compilations.write()
             if holds_modules and not self.has_compiled_layers and self.status.order["traced"]:

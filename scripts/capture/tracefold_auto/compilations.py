@@ -74,4 +74,6 @@ def _function(name: str) -> str:
 def _short(reason: str) -> str:
     """Without the number of the compilation, and the hints."""
     first = re.sub(r"^\d+/\d+: ", "", str(reason).strip()).partition("\n")[0]
+    if first.startswith("generic_jump"):
+        return "a branch on a tensor's value"
     return first.partition("  #")[0].strip()[:REASON_WIDTH]

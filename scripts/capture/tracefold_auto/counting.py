@@ -48,11 +48,11 @@ class Counting:
     def step_begins(self, label: str, is_extra: bool, may_count: bool, trains: bool) -> None:
         """`is_extra`: it comes after the steps to be timed."""
         is_due = label not in self.counted and self.seen[label] >= STEPS_BEFORE
-        is_due &= may_count and len(self.counted) < MOST_KINDS
+        is_due &= may_count and len(self.counted) < MOST_KINDS and "mode=graph" not in label
         self._end()
         self.threads = [*self.threads[-STEPS_BEFORE:], threading.current_thread()]
         # An operator that outlasts one observation must not end in the next: torch would crash.
-        if (is_extra or is_due) and "mode=graph" not in label and not self.follows_counted:
+        if (is_extra or is_due) and not self.follows_counted:
             # Only its own thread can end an observation, and one of a pool may never come back.
             self._begin(label, ends_with_call=len(set(self.threads)) > 1 and not trains)
         self.began_s = time.monotonic()
@@ -121,8 +121,7 @@ class Counting:
             self.ends_with_call = ends_with_call
             # A graph's kernels have only the operators that were recorded with them.
             self.here.passes = Passes(self.nvtx, self.step_s, skips_repeats=label is not None)
-            if label is not None:
-                self.lines.begin()
+            self.lines.begin()
         except Exception as error:
             self._give_up(error)
 

@@ -118,6 +118,9 @@ def _operations(node: Any) -> list[Any]:
     if is_one_call and parts and (own := getattr(parts[0], "origin_node", None)) and _stack(own):
         return [own]
     origins = [each for part in parts for each in part.get_origins() if each.op == "call_function"]
+    # A library's call also inherits the origins of the inputs that were computed for it.
+    called = getattr(parts[0], "op_overload", None) if is_one_call and parts else None
+    origins = [each for each in origins if each.target is called][-1:] or origins
     # A view computes nothing, and the sum of two gradients is in no line of the program.
     origins = [each for each in origins if _stack(each) or each.meta.get("stack_trace")]
     origins = [each for each in origins if not each.meta.get("is_gradient_acc")]

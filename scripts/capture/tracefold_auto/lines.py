@@ -35,6 +35,10 @@ set_eval_frame = torch._C._dynamo.eval_frame.set_eval_frame
 
 @lru_cache(maxsize=None)  # noqa: UP033 (for Python 3.8)
 def is_own_file(file: str) -> bool:
+    """An installed package counts if it is the program, as in `python -m torchtitan.train`."""
+    main = getattr(sys.modules.get("__main__"), "__package__", None) or ""
+    if (package := main.partition(".")[0]) not in ("", "torch") and f"-packages/{package}/" in file:
+        return True
     return not (file.startswith(LIBRARIES) or "-packages/" in file or "torchinductor" in file)
 
 
@@ -43,6 +47,7 @@ def line_text(file: str, line: object, function: str) -> str:
     """As the PyTorch profiler writes it."""
     folder = START_FOLDER + os.sep
     shown = file[len(folder) :] if file.startswith(folder) else file
+    shown = shown.rpartition("-packages/")[2]
     return f"{shown}({line}): {function}".encode(errors="replace").decode()
 
 

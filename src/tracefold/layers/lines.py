@@ -18,7 +18,7 @@ UNKNOWN = 0  # among the lines
 
 
 def with_source_lines(trace: Trace) -> Trace:
-    """The marks become a frame around each call of CUDA."""
+    """The marks become a frame around each call of CUDA, and the recording of each graph node."""
     texts = trace.range_texts
     if LINE not in texts:
         return trace
@@ -39,23 +39,32 @@ def with_source_lines(trace: Trace) -> Trace:
     layer = pick(layers.text, _innermost(layers, calls.thread, calls.start_ns))
     is_beside = calls.thread != steps.thread[step]
 
-    line = _marked(marks, calls.thread, calls.start_ns)
-    owners = _marked(marks, steps.thread[step], calls.start_ns)
     # A gradient has the line that called its module.
     called = _marked(marks, layers.thread, layers.start_ns)
     known = np.flatnonzero(called != UNKNOWN)
-    forward = pick(called[known], lookup(layers.text[known], layer), UNKNOWN)
-    owners = np.where((owners != UNKNOWN) & (forward != UNKNOWN), forward, owners)
-    line = np.where(is_beside & (line == UNKNOWN), owners, line)
+
+    def calling(layer: Array) -> Array:
+        return pick(called[known], lookup(layers.text[known], layer), UNKNOWN)
+
+    owners = _marked(marks, steps.thread[step], calls.start_ns)
+    owners = _or(calling(layer), owners) * (owners != UNKNOWN)
+    line = _or(_marked(marks, calls.thread, calls.start_ns), owners)
+
+    made_ns, maker = trace.nodes.created_ns, trace.nodes.thread
+    recorded = calling(pick(layers.text, _innermost(layers, maker, made_ns)))
+    recorded = Frames(made_ns, made_ns + 1, maker, _or(_marked(marks, maker, made_ns), recorded))
 
     kind = encode(kind_of_step(texts[text]) for text in steps.text.tolist())[1]
     process = numbered(of_processes.thread)[1]
     key = distinct_rows(process[step], kind[step], is_beside, layer, calls.name)[1]
     line = _carried_over(line, step, key)
-    frames = Frames(
-        calls.start_ns, np.maximum(calls.end_ns, calls.start_ns + 1), calls.thread, line
-    )
-    return replace(trace, ranges=ranges, frames=frames[line != UNKNOWN], frame_lines=lines)
+    end_ns = np.maximum(calls.end_ns, calls.start_ns + 1)
+    frames = Frames.concatenate([Frames(calls.start_ns, end_ns, calls.thread, line), recorded])
+    return replace(trace, ranges=ranges, frames=frames[frames.line != UNKNOWN], frame_lines=lines)
+
+
+def _or(line: Array, other: Array) -> Array:
+    return np.where(line == UNKNOWN, other, line)
 
 
 def _innermost(ranges: Ranges, thread: Array, time_ns: Array) -> Array:

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from tracefold.core.selection import LIBRARY_CALL as LIBRARY_CALL
 
@@ -16,6 +16,7 @@ _VALUE = r"(?:(?<==)|(?<=: ))-?\d+(?:\.\d+)?(?:e[-+]?\d+)?(?![\w.])"
 NUMBER = re.compile(rf"0x[0-9a-f]+|{_HEX_ID}|{_VALUE}|\d+")
 _WITH_SEPARATOR = re.compile(rf"([\s_#:=.-]?#?)({NUMBER.pattern})")
 _EMIT_NVTX = re.compile(r", (?:seq|op_id|sizes|input_op_ids|stashed seq) = ")
+_XLA_FIELD = re.compile(r"(\w+)=([^,\n]*+(?:,(?!\w+=(?![^][()]*[])]))[^,\n]*+)*+)(?=,|$)")
 _XLA = re.compile(r"(?:TSL:)?([^#]*?):?#(\w+=.*)#")
 LAYER_MARKER = re.compile(r"""\{["']Module["']: ["']([^"']+)["']""")
 # Inductor names a graph by its cache key, which differs between ranks and between versions.
@@ -58,7 +59,7 @@ def plain_name(text: str) -> str:
 def xla_fields(text: str) -> tuple[str, dict[str, str]] | None:
     """The kind and the fields of `Thunk:#name=a/b,hlo_op=c#`. A comma in brackets ends no field."""
     if found := _XLA.fullmatch(text):
-        return found[1], dict(re.findall(r"(\w+)=(.*?)(?=,\w+=(?![^][()]*[])])|$)", found[2]))
+        return found[1], dict(_XLA_FIELD.findall(found[2]))
     return None
 
 
@@ -78,8 +79,28 @@ def without_numbers(name: str, slots: Iterable[int] | None = None) -> str:
     """Remove the numbers at these positions, or all: `step_12` becomes `step`."""
     position = iter(range(len(name)))
     chosen = range(len(name)) if slots is None else set(slots)
-    shorter = _WITH_SEPARATOR.sub(lambda m: "" if next(position) in chosen else m[0], name)
+
+    def shortened(found: re.Match[str]) -> str:
+        """A word that goes on after its number keeps the separator before it."""
+        goes_on = name[found.end() : found.end() + 1].isalpha()
+        return found[0] if next(position) not in chosen else found[1] * goes_on
+
+    shorter = _WITH_SEPARATOR.sub(shortened, name)
     return name if shorter == name else re.sub(r"\(\)|\[\]", "", shorter).strip(" _:") or "#"
+
+
+def titles_of(names: Sequence[str]) -> list[str]:
+    """Without their numbers, but for one inside a word that is the same in all, as in `conv3d`."""
+    values: dict[tuple[str, int], set[str]] = defaultdict(set)
+    for name in (distinct := set(names)):
+        for slot, found in enumerate(NUMBER.finditer(name)):
+            in_word = name[found.end() : found.end() + 1].isalpha()
+            values[template(name), slot] |= {found[0]} if in_word else {found[0], ""}
+    slots: dict[str, list[int]] = defaultdict(list)
+    for (shared, slot), own in values.items():
+        slots[shared] += [slot] * (len(own) > 1)
+    titles = {name: without_numbers(name, slots[template(name)]) for name in distinct}
+    return [titles[name] for name in names]
 
 
 def common_path(paths: set[tuple[str, ...]]) -> tuple[str, ...]:

@@ -82,7 +82,12 @@ def _sources(rank: Attributed, event: Array) -> Array:
         thread = np.where(maker == NONE, thread, ranges.thread[maker])
         time_ns = np.where(maker == NONE, time_ns, ranges.start_ns[maker])
     owner = np.where(rank.on_side_thread[event], thread, rank.steps.owner[rank.places.step[event]])
-    return sources_at(rank.trace, thread, time_ns, owner)
+    line = sources_at(rank.trace, thread, time_ns, owner)
+    if (origins.recorded_thread == NONE).all():
+        return line
+    thread = origins.recorded_thread
+    recorded = sources_at(rank.trace, thread, origins.recorded_ns, thread)
+    return np.where(recorded == NONE, line, recorded)
 
 
 def _caller(operator: Operator, evidence: Evidence, source: str, modules: str) -> Caller:
