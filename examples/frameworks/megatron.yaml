@@ -1,4 +1,4 @@
-# Tested with a stand-in, and not run on the real Megatron-LM. See README.md.
+# A smaller form of this has run on the real Megatron-LM. See README.md.
 experiments:
   megatron:
     # Without torchrun and without --profile: tracefold starts the ranks, and nsys.
@@ -12,4 +12,4 @@ experiments:
     inputs: [Megatron-LM/pretrain_gpt.py]
     world_sizes: [4, 8]
     environment: {CUDA_DEVICE_MAX_CONNECTIONS: 1}
-    steps: {skip: 10, take: 3}
+    steps: {skip: 10, take: 3, kind: train}   # It warms up compiled functions before it trains.

@@ -45,7 +45,7 @@ class Compilations:
         for entry in entries[max(seen, default=0) :]:
             if not getattr(entry, "co_filename", None):  # a backward graph's, or a recording's
                 continue
-            line = line_text(entry.co_filename, entry.co_firstlineno, _function(entry.co_name))
+            line = line_text(entry.co_filename, entry.co_firstlineno, entry.co_name)
             if entry.cache_size:
                 reason = _short(getattr(entry, "recompile_reason", None) or "")
                 facts = {"seconds": entry.entire_frame_compile_time_s or 0, "step": step}
@@ -65,10 +65,6 @@ class Compilations:
     def _add(self, **facts: Any) -> None:
         if len(self.unwritten) < MOST_KEPT:
             self.unwritten.append(facts)
-
-
-def _function(name: str) -> str:
-    return re.sub(r"^torch_dynamo_resume_in_|_at_\d+$", "", name)
 
 
 def _short(reason: str) -> str:

@@ -134,9 +134,9 @@ class Run:
         self.graph.safely(self._end)
 
     def _reach(self, kernel: int) -> None:
-        self.show(*self.texts[kernel])
         if self.lines.is_on:
             self.lines.stand_in(self.graph.origins[kernel].line)
+        self.show(*self.texts[kernel])
 
     def show(self, place: Place, fused: str) -> None:
         if self.fused is not None:

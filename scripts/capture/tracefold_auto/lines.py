@@ -6,6 +6,7 @@ tracefold line <file>(<line>): <function>    holds until the next, on its thread
 from __future__ import annotations
 
 import os
+import re
 import sys
 import sysconfig
 import threading
@@ -48,6 +49,7 @@ def line_text(file: str, line: object, function: str) -> str:
     folder = START_FOLDER + os.sep
     shown = file[len(folder) :] if file.startswith(folder) else file
     shown = shown.rpartition("-packages/")[2]
+    function = re.sub(r"^torch_dynamo_resume_in_(.*)_at_\d+$", r"\1", function)
     return f"{shown}({line}): {function}".encode(errors="replace").decode()
 
 
