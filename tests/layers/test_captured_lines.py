@@ -17,7 +17,7 @@ def line_of(code):
     return f"broken.py({number})"
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def broken(report):
     return report(traces("graph_break"))
 

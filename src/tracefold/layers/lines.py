@@ -51,8 +51,8 @@ def with_source_lines(trace: Trace) -> Trace:
     line = _or(_marked(marks, calls.thread, calls.start_ns), owners)
 
     made_ns, maker = trace.nodes.created_ns, trace.nodes.thread
-    recorded = calling(pick(layers.text, _innermost(layers, maker, made_ns)))
-    recorded = Frames(made_ns, made_ns + 1, maker, _or(_marked(marks, maker, made_ns), recorded))
+    of_module = calling(pick(layers.text, _innermost(layers, maker, made_ns)))
+    recorded = Frames(made_ns, made_ns + 1, maker, _or(_marked(marks, maker, made_ns), of_module))
 
     kind = encode(kind_of_step(texts[text]) for text in steps.text.tolist())[1]
     process = numbered(of_processes.thread)[1]
