@@ -49,6 +49,7 @@ class Annotator:
         self.status, self.nvtx = status, self.memory.nvtx
         self.is_on = True
         self.here, self.kinds = ThreadState(self.nvtx), Kinds()
+        self.memory.here = self.here
         self.graphs: weakref.WeakKeyDictionary[Any, list[Callable[[], None]]]
         self.graphs = weakref.WeakKeyDictionary()
         self.compilations, self.has_compiled_layers = Compilations(nvtx), False
