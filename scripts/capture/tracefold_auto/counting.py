@@ -16,6 +16,7 @@ import torch
 
 from tracefold_auto.faults import reraise_programs, short_cause
 from tracefold_auto.interrupts import on_main_thread
+from tracefold_auto.lines import Lines
 from tracefold_auto.nvtx import Nvtx
 from tracefold_auto.passes import Passes
 
@@ -35,6 +36,7 @@ class Counting:
         """`here` is thread-local. Its `passes` is set on the thread that is observed."""
         self.nvtx, self.note, self.is_on, self.here = nvtx, note, is_on, here
         self.observation: Any = None
+        self.lines = Lines(nvtx)
         self.label: str | None = None  # of the step that is observed
         self.seen: Counter[str] = Counter()
         self.counted: set[str] = set()
@@ -46,11 +48,11 @@ class Counting:
     def step_begins(self, label: str, is_extra: bool, may_count: bool, trains: bool) -> None:
         """`is_extra`: it comes after the steps to be timed."""
         is_due = label not in self.counted and self.seen[label] >= STEPS_BEFORE
-        is_due &= may_count and len(self.counted) < MOST_KINDS
+        is_due &= may_count and len(self.counted) < MOST_KINDS and "mode=graph" not in label
         self._end()
         self.threads = [*self.threads[-STEPS_BEFORE:], threading.current_thread()]
         # An operator that outlasts one observation must not end in the next: torch would crash.
-        if (is_extra or is_due) and "mode=graph" not in label and not self.follows_counted:
+        if (is_extra or is_due) and not self.follows_counted:
             # Only its own thread can end an observation, and one of a pool may never come back.
             self._begin(label, ends_with_call=len(set(self.threads)) > 1 and not trains)
         self.began_s = time.monotonic()
@@ -98,6 +100,7 @@ class Counting:
         if self.observation is not None:
             self.observation, self.label, self.is_on, self.here.passes = None, None, False, None
             torch.autograd._enable_record_function(False)
+            self.lines.end()
 
     def stop(self) -> None:
         was_on, self.is_on = self.is_on, False
@@ -115,7 +118,10 @@ class Counting:
             from tracefold_auto.operators import Observation
 
             self.observation, self.label = Observation(self.nvtx), label
-            self.here.passes, self.ends_with_call = Passes(self.nvtx, self.step_s), ends_with_call
+            self.ends_with_call = ends_with_call
+            # A graph's kernels have only the operators that were recorded with them.
+            self.here.passes = Passes(self.nvtx, self.step_s, skips_repeats=label is not None)
+            self.lines.begin()
         except Exception as error:
             self._give_up(error)
 
@@ -130,6 +136,7 @@ class Counting:
         observation, self.observation = self.observation, None
         passes, self.here.passes = self.here.passes, None
         try:
+            self.lines.end()
             is_whole = passes is not None and passes.close()
             if not observation.end(publish and is_whole) and publish:
                 self.is_on = False

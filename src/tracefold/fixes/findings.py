@@ -9,8 +9,8 @@ from tracefold.core.findings import (
     counted,
     duration,
     in_order,
-    path_text,
     rank_list,
+    short_path_text,
 )
 from tracefold.fixes.kinds.stragglers import Stragglers
 from tracefold.fixes.opportunity import AcrossRanks, Opportunity
@@ -131,7 +131,7 @@ def _straggler(replay: Replay, straggler: Straggler, workloads: int) -> Finding:
 def _why_idle(workload: Workload, straggler: Straggler) -> str:
     for cause, site, idle_us in workload.idle[straggler.rank][:1].tolist():
         if cause != Cause.QUEUE and 2 * idle_us > straggler.excess_us:
-            where = path_text(workload.idle_sites[site].path) or "no range"
+            where = short_path_text(workload.idle_sites[site].path) or "no range"
             cause_name = Cause(cause).name.lower()
             return f"Its GPU idles {duration(idle_us)} under {where}, with the cause {cause_name}."
     return "Look at its CPU side, in idle.csv."

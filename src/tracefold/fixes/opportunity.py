@@ -10,8 +10,8 @@ from msgspec import structs
 from tracefold.core.findings import (
     Impact,
     duration,
-    path_text,
     rank_list,
+    short_path_text,
 )
 from tracefold.core.text import elided
 from tracefold.fixes.operations import Operation
@@ -143,7 +143,7 @@ class AcrossRanks(Opportunity):
 
 def place_text(site: Site) -> str:
     line = f"at {site.source}" if site.source else site.origin
-    under = f'under "{path_text(site.path)}"' if site.path else "" if line else NOWHERE
+    under = f'under "{short_path_text(site.path)}"' if site.path else "" if line else NOWHERE
     return " ".join(filter(None, [under, line]))
 
 

@@ -15,6 +15,7 @@ from tracefold.job.identity import canonical_place
 from tracefold.kernels.classify import classify
 from tracefold.kernels.model import KernelName
 from tracefold.kernels.rules import Rules, load_rules
+from tracefold.layers.lines import with_source_lines
 from tracefold.pipeline.summarize import summarize
 from tracefold.rank.analysed import Analysed
 from tracefold.rank.attribute import Unit, attribute, split_units
@@ -44,6 +45,7 @@ def analyze_trace(
 ) -> Record:
     """`agreed` has the stalls to leave out, by part and workload. `save` summarizes by default."""
     path = trace.path
+    trace = with_source_lines(trace)
     place = place_of(trace)
     work = len(trace.events), int((trace.events.end_ns - trace.events.start_ns).sum())
     is_one_rank = (canonical_place(trace.path) or place or (0, 1))[1] > 1

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from tracefold.core.findings import Finding, path_text
+from tracefold.core.findings import Finding, short_path_text
 from tracefold.render.pages import script_json
 
 # With the chart library's 1.4 MB and the text of the page, these stay under 5 MB.
@@ -51,7 +51,7 @@ def shown_findings(findings: Sequence[Finding]) -> list[Finding]:
 
 def clipped_path(path: tuple[str, ...]) -> str:
     """Cut in the middle, since long paths differ at their end."""
-    text = path_text(path)
+    text = short_path_text(path)
     if len(text) <= _MAX_PATH:
         return text
     return text[: _MAX_PATH // 4] + "…" + text[-_MAX_PATH * 3 // 4 :]

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from tracefold.core.findings import Finding, duration, path_text, rank_list
+from tracefold.core.findings import Finding, duration, rank_list, short_path_text
 from tracefold.job.experiment import Merged
 from tracefold.job.scaling import Scaling
 
@@ -91,10 +91,10 @@ def _losses(table: Scaling) -> list[tuple[float, str, str, tuple[str, ...]]]:
     where = max(talking, key=talking.__getitem__, default=())
     exposed_us = table.lost_us(table.exposed_us)[-1]
     most_us = talking.get(where, 0)
-    own = f"; communication grows most under {path_text(where)}, by {duration(most_us)}"
+    own = f"; communication grows most under {short_path_text(where)}, by {duration(most_us)}"
     losses = [
         (table.lost_us(table.idle_us)[-1], "idle time", "", ()),
         (exposed_us, "exposed communication", own * bool(where), where),
-        *((us, path_text(path) or "no range", "", path) for path, us in computing.items()),
+        *((us, short_path_text(path) or "no range", "", path) for path, us in computing.items()),
     ]
     return sorted(losses, key=lambda loss: -loss[0])
