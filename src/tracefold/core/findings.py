@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from decimal import Decimal
+from itertools import zip_longest
 
 import msgspec
 
@@ -82,6 +83,16 @@ def counted(count: int, one: str, several: str | None = None) -> str:
 
 def path_text(path: tuple[str, ...]) -> str:
     return " / ".join(path)
+
+
+def short_path_text(path: tuple[str, ...]) -> str:
+    """For reading: without the levels that the next repeats, as `layers.3 / layers.3.mlp` does."""
+    kept = (
+        name
+        for name, inner in zip_longest(path, path[1:], fillvalue="")
+        if not inner.startswith(f"{name}.")
+    )
+    return path_text(tuple(kept))
 
 
 def rank_list(ranks: Iterable[int | range], most: int = 12) -> str:

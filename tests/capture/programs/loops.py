@@ -199,6 +199,12 @@ def closure():
 
 
 @loop
+def one_class_twice():
+    generator, critic = Leaf("generator"), Leaf("critic")
+    critic(generator(X))
+
+
+@loop
 def two_optimizers():
     pairs = trainable("critic"), trainable("generator")
     for _ in range(3):
