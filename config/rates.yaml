@@ -57,7 +57,7 @@ factor:
   # it takes a bias that is learnt, or heads wider than 256.
   general_attention: {value: [3.5, 2.5, 1.5], source: estimate}
   # PyTorch has cuDNN's batch norm for fp32 and fp16, and in bf16 runs its own.
-  batch_norm_bf16: {value: [1.7, 1.3, 1], source: "ResNet-50's in bf16 against a DCGAN's in fp32"}
+  batch_norm_bf16: {value: [2, 1.5, 1.1], source: "from the steps of a DCGAN and a U-Net in both"}
 
 # For traces without shapes.
 unshaped:

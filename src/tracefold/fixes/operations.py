@@ -293,7 +293,7 @@ class Operations:
         if len(at):
             # A further launch, such as a cast, costs what most do, and not a layer's Python again.
             own_ns = np.bincount(kernel, scenario.work_ns[at])[kernel]
-            cheaper = np.minimum(ratio(np.median(own_ns), own_ns), 1)
+            cheaper = np.minimum(np.median(own_ns) / own_ns.clip(1), 1)
             more = launches[kernel] - 1
             scenario.work_ns[at] *= 1 + more * np.where(more > 0, cheaper, 1)
         return scenario.hasten_waits(self.job.edges["work_ns"])

@@ -8,7 +8,7 @@ from tracefold.core.frameworks import Framework
 from tracefold.fixes.operations import CONVOLUTION, GEMM, LAYOUT, Operation, total_ns
 from tracefold.fixes.opportunity import Advice, time_text
 from tracefold.fixes.rates import HALF, Rates
-from tracefold.fixes.rewrite import Rewrite, if_faster, taken
+from tracefold.fixes.rewrite import Rewrite, if_faster
 
 _BATCH_NORM = re.compile(r"batch_?norm|\bbn_[fb]w", re.I)
 _GROUP_NORM = re.compile(r"group_?norm|instance_?norm", re.I)
@@ -59,7 +59,9 @@ class ChannelsLast(Rewrite):
         is_made |= 2 * total_ns(filter(is_channels_last, norms)) > total_ns(norms)
         # PyTorch's group norm wants channels first, so all would be transposed around it instead.
         is_undone = any(map(is_group_norm, operations))
-        if is_made or is_undone or not any(map(_is_transposing, operations)):
+        # In 16 bits those are slow enough, even where no convolution needs a transpose.
+        has_own = any(is_own_depthwise(each) and each.dtype in HALF for each in convolutions)
+        if is_made or is_undone or not (has_own or any(map(_is_transposing, operations))):
             return operations
         return [_rewritten(each, rates) for each in operations]
 
@@ -69,12 +71,14 @@ class ChannelsLast(Rewrite):
         return str(self.lines[self.framework]).format("_3d" * is_3d)
 
     def advice(self) -> Advice:
-        norms_ns = total_ns(filter(is_batch_norm, self.touched))
+        slow = {
+            "transposes around convolutions": self.those(LAYOUT),
+            "batch norms": list(filter(is_batch_norm, self.touched)),
+            "depthwise convolutions": list(filter(is_own_depthwise, self.touched)),
+        }
+        times = [f"{what} take {time_text(total_ns(own))}" for what, own in slow.items() if own]
         return Advice(
-            f"tensors have their channels first, so transposing them around convolutions takes "
-            f"{taken(self.those(LAYOUT))}"
-            + f", and batch norms take {time_text(norms_ns)} in slower kernels" * (norms_ns > 0)
-            + ".",
+            f"tensors have their channels first, which is slow: in a step, {' and '.join(times)}.",
             "Put the channels last. A .view() of an image may then need to be a .reshape().",
         )
 
