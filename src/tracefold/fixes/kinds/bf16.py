@@ -32,6 +32,9 @@ from tracefold.fixes.rewrite import Rewrite, if_faster, taken
 
 # Autocast runs these in fp32. The first are those that a residual stream passes through.
 _NORMS = re.compile(r"layer_?norm|group_?norm|rms_?norm|GammaBeta|\bpow|torchPow", re.I)
+_WIDE_ACTIVATIONS = re.compile(
+    r"(torch)?(softplus|expm1|log1p|sinh|cosh|tan|reciprocal)(_?backward)?", re.I
+)
 _STAYS_WIDE = re.compile(
     r"softmax|loss|embedding|index|scatter|gather|exp\b|log\b|rsqrt|cumsum|upsample|Memcpy|Memset",
     re.I,
@@ -110,7 +113,8 @@ def _matches(pattern: re.Pattern[str], each: Operation) -> bool:
 
 def _widens(each: Operation) -> bool:
     """Autocast runs it in fp32, on the result of a GEMM or a convolution."""
-    return each.kind == LIGHT and (is_softmax(each) or is_group_norm(each))
+    is_listed = _WIDE_ACTIVATIONS.fullmatch(each.name or each.site.label)
+    return each.kind == LIGHT and bool(is_softmax(each) or is_group_norm(each) or is_listed)
 
 
 def _heavy(each: Operation, half: str, has_layouts: bool, rates: Rates) -> Operation:
@@ -139,7 +143,7 @@ def _weights(each: Operation) -> float | None:
         return 0
     if each.kind == CONVOLUTION:
         return each.count(2 if "backward" in each.name else 1)
-    first = int("add" in each.name)
+    first = each.first_operand
     left, right = each.count(first), each.count(first + 1)
     if not each.is_backward:
         return right
@@ -149,7 +153,7 @@ def _weights(each: Operation) -> float | None:
 
 def _light(each: Operation, half: str, residual: set[int], rates: Rates) -> Operation:
     traffic = rates.traffic_of(each)
-    if is_softmax(each) or _matches(_NORMS, each):
+    if _widens(each) or _matches(_NORMS, each):
         # A norm's result is cast for the next GEMM. Some have their input cast too.
         elements = traffic / (12 if each.is_backward else 8)
         casts = 2 if _widens(each) or each.is_backward else 1
