@@ -104,7 +104,7 @@ def test_the_annotated_table_has_the_examples_figures(in_a_clone):
     kernels, (totals,) = results.kernels(), results.table("totals.csv").itertuples()
     model = kernels[kernels.path.str[0] == "LlamaForCausalLM"]
     head = model[model.path.str[-1] == "lm_head"]
-    lines = re.findall(r"`([\w ]+)`\** \| (-?[\d,.]+) \|", PAGES["numbers.md"].read_text())
+    lines = re.findall(r"`([\w -]+)`\** \| (-?[\d,.]+) \|", PAGES["numbers.md"].read_text())
     assert {name: float(us.replace(",", "")) for name, us in lines} == pytest.approx(
         {
             "LlamaForCausalLM": model.mean_us.sum(),

@@ -21,7 +21,7 @@ ROWS_EXPLAIN = 2 / 3
 NAMED_PART = 0.2  # of all change in idle time, for a range
 
 
-class Cause(NamedTuple):
+class Contribution(NamedTuple):
     change_us: float
     text: str
 
@@ -32,7 +32,7 @@ def by_interest(totals: pd.DataFrame) -> pd.DataFrame:
     ).sort_values(["slower", "significant", "size"], ascending=False, kind="stable")
 
 
-def explain(comparison: Comparison, highlights: Highlights, total: Any) -> list[Cause]:
+def explain(comparison: Comparison, highlights: Highlights, total: Any) -> list[Contribution]:
     """The largest first. `total` is a row of the comparison's totals."""
     kernels, families = (
         notable(of_workload(each.changes, total))
@@ -50,7 +50,7 @@ def explain(comparison: Comparison, highlights: Highlights, total: Any) -> list[
 
 def _of_ranks(
     comparison: Comparison, total: Any, kernels: pd.DataFrame, idle: pd.DataFrame
-) -> Iterator[Cause]:
+) -> Iterator[Contribution]:
     """Where the own work of a few ranks changed. The others only wait more or less for those."""
     if total.base_world_size != total.world_size or total.new_ranks < 2:
         return
@@ -71,8 +71,8 @@ def _of_ranks(
         what, where = "waits for its host", _idle_under(idle, sign)
     peers = f"; the other ranks wait {more}" * bool(sign * total.exposed_change_us > 0)
     who = "each of " * (len(ranks) > 1) + rank_list(ranks.tolist(), 4)
-    yield Cause(sign * most_us, f"{who} {what} {more}{where}{peers}")
-    yield Cause(sign * usual_us, "the own work of every rank")
+    yield Contribution(sign * most_us, f"{who} {what} {more}{where}{peers}")
+    yield Contribution(sign * usual_us, "the own work of every rank")
 
 
 def _by_rank(side: Side, world_size: int, title: str) -> pd.DataFrame:
@@ -80,31 +80,35 @@ def _by_rank(side: Side, world_size: int, title: str) -> pd.DataFrame:
     return own.set_index("rank")[["step_us", "idle_us", "exposed_us"]].astype(float)
 
 
-def _of_compute(kernels: pd.DataFrame, families: pd.DataFrame, is_aligned: bool) -> Iterator[Cause]:
+def _of_compute(
+    kernels: pd.DataFrame, families: pd.DataFrame, is_aligned: bool
+) -> Iterator[Contribution]:
     rows, families = kernels[~kernels["communicates"]], families[~families["communicates"]]
     first = rows.nlargest(MOST_CAUSES, "share")
     if is_aligned and first["share"].head(2).sum() >= ROWS_EXPLAIN * rows["share"].sum():
-        yield from (Cause(row.change_us, _row_text(row)) for row in first.itertuples())
+        yield from (Contribution(row.change_us, _row_text(row)) for row in first.itertuples())
         return
     for family in families.itertuples():
         own = rows[rows["family"].eq(family.family) & (rows["change_us"] / family.change_us > 0.5)]
-        yield Cause(family.change_us, _row_text(family) + _most_in(own) * is_aligned)
+        yield Contribution(family.change_us, _row_text(family) + _most_in(own) * is_aligned)
 
 
-def _of_communication(total: Any, kernels: pd.DataFrame) -> Iterator[Cause]:
+def _of_communication(total: Any, kernels: pd.DataFrame) -> Iterator[Contribution]:
     """It costs only where no compute runs beside it. Results of format 1 do not tell that."""
     rows = kernels[kernels["communicates"]]
     if isnan(change_us := total.exposed_change_us):
-        yield from (Cause(row.change_us, _row_text(row)) for row in rows.itertuples())
+        yield from (Contribution(row.change_us, _row_text(row)) for row in rows.itertuples())
     else:
         own = rows[rows["change_us"] * change_us > 0]
-        yield Cause(change_us, f"exposed communication{_most_in(own)}")
+        yield Contribution(change_us, f"exposed communication{_most_in(own)}")
 
 
-def _of_idle(idle: pd.DataFrame) -> Iterator[Cause]:
+def _of_idle(idle: pd.DataFrame) -> Iterator[Contribution]:
     if change_us := idle["change_us"].sum():
         cause = (change_us * idle.groupby("cause")["change_us"].sum()).idxmax()
-        yield Cause(change_us, f"idle, mostly from {CAUSES[cause]}{_idle_under(idle, change_us)}")
+        yield Contribution(
+            change_us, f"idle, mostly from {CAUSES[cause]}{_idle_under(idle, change_us)}"
+        )
 
 
 def _idle_under(idle: pd.DataFrame, sign: float) -> str:

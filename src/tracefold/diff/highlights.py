@@ -39,7 +39,7 @@ class Change:
 
 
 @dataclass(frozen=True)
-class Table:
+class ChangeTable:
     """One of the comparison's tables, with repeats summed."""
 
     title: str
@@ -48,9 +48,9 @@ class Table:
 
 
 class Highlights(NamedTuple):
-    families: Table
-    kernels: Table
-    ranges: Table
+    families: ChangeTable
+    kernels: ChangeTable
+    ranges: ChangeTable
 
     def is_aligned(self, total: Any) -> bool:
         return rows_align(of_workload(self.kernels.changes, total))
@@ -87,9 +87,9 @@ def of_workload(table: pd.DataFrame, total: Any) -> pd.DataFrame:
 
 def highlights_of(comparison: Comparison) -> Highlights:
     return Highlights(
-        Table("Families", "diff_families.csv", _family_changes(comparison)),
-        Table("Kernels", "diff.csv", _kernel_changes(comparison)),
-        Table("Ranges", "diff_ranges.csv", _range_changes(comparison)),
+        ChangeTable("Families", "diff_families.csv", _family_changes(comparison)),
+        ChangeTable("Kernels", "diff.csv", _kernel_changes(comparison)),
+        ChangeTable("Ranges", "diff_ranges.csv", _range_changes(comparison)),
     )
 
 

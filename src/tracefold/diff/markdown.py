@@ -11,7 +11,7 @@ from tracefold.diff.compare import Comparison
 from tracefold.diff.explain import by_interest, explain
 from tracefold.diff.findings import rows_align
 from tracefold.diff.gate import Outcome
-from tracefold.diff.highlights import Change, Highlights, Table, largest, notable, rates_of
+from tracefold.diff.highlights import Change, ChangeTable, Highlights, largest, notable, rates_of
 from tracefold.diff.idle import CAUSES, notable_idle
 from tracefold.render.markdown import SENTENCE_WIDTH, escape, markdown_table
 
@@ -141,7 +141,7 @@ def _counts(table: pd.DataFrame) -> str:
     return text if len(table) else "Neither side launches a kernel in these workloads."
 
 
-def _changes(table: Table, most: int, totals: pd.DataFrame) -> Iterator[str]:
+def _changes(table: ChangeTable, most: int, totals: pd.DataFrame) -> Iterator[str]:
     changes = notable(table.changes)
     if changes.empty:
         return
