@@ -125,7 +125,7 @@ class AnalysisJobs:
             keys.ranks,
             keys.whatif.changes() if keys.whatif else None,
             planned.variant,
-            bool(keys.tries) and planned.variant.repeat in (None, 1),
+            bool(keys.tries or planned.stored_trials) and planned.variant.repeat in (None, 1),
         )
 
     def _shard(self, wildcards: Any) -> Shard:

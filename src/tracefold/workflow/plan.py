@@ -17,6 +17,7 @@ from tracefold.results.manifest import Variant
 from tracefold.results.outputs import BENCHMARK, COMPARISON, OVERVIEW, ROOFLINE, refuse_to_overwrite
 from tracefold.steps.labels import load_labels
 from tracefold.traces.discover import REPORT, find_traces, format_of
+from tracefold.traces.receipt import FILE_NAME
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,19 @@ class Planned:
     shards: dict[str, Shard]
     variant: Variant
     roof: RoofOptions
+
+    @property
+    def stored_trials(self) -> list[Path]:
+        """Of `traces` that are captures: the receipts of the trials that lie beside them."""
+        stored = (
+            each for shard in self.shards.values() if not shard.capture for each in shard.traces
+        )
+        found = (
+            own.with_name(f"{own.name}.trials") / FILE_NAME
+            for own in {t.parent for t in stored}
+            if own.name
+        )
+        return sorted(filter(Path.exists, found))
 
     def records(self, rule: str, shard: str) -> Path:
         """The output of a shard's job."""

@@ -51,7 +51,8 @@ class TrialJobs:
             and not (capture.repeat and capture.repeat[1] > 1)
         }
         self.variants = list(dict.fromkeys(each.variant for each in self.captures.values()))
-        self.names, self.variant_names = one_of(self.captures), one_of(self.variants)
+        self.variants += [name for name, own in analysis.experiments.items() if own.stored_trials]
+        self.names = one_of(self.captures)
         self.requests: dict[str, TrialsRequest] = {}
 
     def prepare(self) -> None:
@@ -101,7 +102,8 @@ class TrialJobs:
         return LadderJob(
             self.config.results / wildcards.experiment / TRIALS.always[0],
             self.analysis.report_job(wildcards),
-            [trials_folder(capture) / FILE_NAME for capture in self.of_variant(wildcards)],
+            [trials_folder(capture) / FILE_NAME for capture in self.of_variant(wildcards)]
+            or self.analysis.experiments[wildcards.experiment].stored_trials,
         )
 
     def _predictions(self, variant: str) -> Path:
