@@ -91,6 +91,9 @@ def choose_kept(
     chosen = []
     for workload in workloads:
         cut, lost = is_partial[workload.steps], losses[workload.steps]
+        # A program may end in its counted step, which the means leave out anyway.
+        if (~cut & ~is_counted[workload.steps]).any():
+            cut = cut & ~is_counted[workload.steps]
         # Where every step has lost something, the better half is all that there is to go by.
         candidates = lost[warmup:][~cut[warmup:]]
         damaged = ~cut & (
