@@ -10,7 +10,7 @@ import re
 import sys
 from typing import Any
 
-from tracefold_auto.lines import is_own_file, line_text
+from tracefold_auto.lines import STANDARD, TORCH, is_own_file, line_text
 from tracefold_auto.nvtx import Nvtx
 
 COMPILATION, CALL = "tracefold compilation ", "tracefold compiled call"
@@ -39,6 +39,8 @@ class Compilations:
         self.last = entries[-1]
         for found in dynamo.graph_break_reasons:
             frames = [(each.filename, each.lineno, each.name) for each in found.user_stack]
+            # The user can do nothing about those of torch itself, as in DDP.
+            frames = [each for each in frames if not _is_torchs(each[0])]
             own = [each for each in frames if is_own_file(each[0])] or frames
             if own:
                 self._add_break(line_text(*own[-1]), found.reason)
@@ -65,6 +67,10 @@ class Compilations:
     def _add(self, **facts: Any) -> None:
         if len(self.unwritten) < MOST_KEPT:
             self.unwritten.append(facts)
+
+
+def _is_torchs(file: str) -> bool:
+    return file.startswith(TORCH) or (file.startswith(STANDARD) and "-packages/" not in file)
 
 
 def _short(reason: str) -> str:

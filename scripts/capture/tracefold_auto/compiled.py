@@ -20,14 +20,14 @@ from typing import Any, NamedTuple
 import torch
 
 from tracefold_auto.backward import OUTSIDE, BackwardPass, Place
-from tracefold_auto.names import Named
+from tracefold_auto.names import Named, locals_of
 from tracefold_auto.nvtx import RANGE
 
 FUSED, GRAPH = "tracefold fused ", "tracefold compiled graph"
 MOST_FUSED, MOST_FRAMES = 12, 60
 ASLEEP = nullcontext(id)  # Nothing that takes an argument is faster.
 SCOPE = "_tracefold_scope"
-_KEYS = re.compile(r"""'([^']*)'|"([^"]*)"|([^\s.,'"()\[\]]+)""")
+_KEYS = re.compile(r"""'([^']*)'|"([^"]*)"|([^\s.,'"()\[\]][^.,'"()\[\]]*)""")
 
 
 class Origin(NamedTuple):
@@ -80,11 +80,11 @@ class Graph:
             if frame is None or _calls_graph(frame.f_code):
                 break
             if frame.f_code.co_name == "forward" and frame.f_code.co_varnames[:1] == ("ctx",):
-                context = context or frame.f_locals["ctx"]  # which is the backward graph's node
+                context = context or locals_of(frame)["ctx"]  # which is the backward graph's node
             frame = frame.f_back
         if frame is None or not _calls_graph(frame.f_code):
             return None
-        variables = {"L": frame.f_locals, "G": frame.f_globals}
+        variables = {"L": locals_of(frame), "G": frame.f_globals}
         if self.ways is None:
             named = {name for origin in self.origins for name in (*origin.parents, *origin.fused)}
             self.ways = {_way_to_module(variables, _keys(name)) for name in named} - {()}
@@ -177,7 +177,7 @@ def _follow(found: Any, keys: tuple[str, ...]) -> Any:
             found = found._modules[key]
         elif isinstance(found, (list, tuple)) and key.lstrip("-").isdigit():
             found = found[int(key)] if -len(found) <= int(key) < len(found) else None
-        elif isinstance(found, dict) or type(found).__name__ == "FrameLocalsProxy":
+        elif isinstance(found, dict):
             found = found.get(key)
         else:
             found = getattr(found, key, None)

@@ -23,12 +23,8 @@ from tracefold_auto.nvtx import Nvtx
 LINE = "tracefold line "
 # A tight loop launches nothing. Past this many lines, a function counts as the line that calls it.
 MOST_PER_FUNCTION, MOST_LINES = 20_000, 200_000
-LIBRARIES = (
-    sysconfig.get_path("stdlib"),
-    f"{Path(torch.__path__[0]).parent}/",
-    str(Path(__file__).parent),
-    "<",
-)
+STANDARD, TORCH = sysconfig.get_path("stdlib"), f"{torch.__path__[0]}/"
+LIBRARIES = STANDARD, f"{Path(TORCH).parent}/", str(Path(__file__).parent), "<"
 START_FOLDER = os.path.realpath(os.curdir)
 
 set_eval_frame = torch._C._dynamo.eval_frame.set_eval_frame

@@ -109,13 +109,19 @@ def _variables(module: torch.nn.Module) -> list[str]:
     frame: FrameType | None = sys._getframe()
     while frame and not is_own_file(frame.f_code.co_filename):
         frame = frame.f_back
-    if frame is None or {"locals", "vars"} & set(frame.f_code.co_names):
+    if frame is None:
         return []
-    own = frame.f_locals
+    own = locals_of(frame)
     holders = own, attributes(own.get("self")), frame.f_globals
-    found = [key for each in holders for key, value in list(each.items()) if value is module]
-    if type(own) is dict and frame.f_code.co_flags & CO_OPTIMIZED:
-        own.clear()  # It is a copy, and would keep the function's tensors.
+    return [key for each in holders for key, value in list(each.items()) if value is module]
+
+
+def locals_of(frame: FrameType) -> dict[str, Any]:
+    """Before Python 3.13, reading them leaves a copy on the frame, which would keep its tensors."""
+    copy, code = frame.f_locals, frame.f_code
+    found, is_read = dict(copy), "locals" in code.co_names or "vars" in code.co_names
+    if type(copy) is dict and code.co_flags & CO_OPTIMIZED and not is_read:
+        copy.clear()
     return found
 
 
