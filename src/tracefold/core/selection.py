@@ -180,7 +180,7 @@ def _of_names(text: str, spell: Callable[[str], str], has_with: bool = False) ->
     """Whole names. Several are a path from the top, or failing that, from anywhere."""
     names = text.removeprefix(FROM_THE_TOP).split(" / ")
     cases = [name.partition(" with ") if has_with else (name, "", "") for name in names]
-    patterns = [spell(name) for name, _, _ in cases]
+    patterns = [_repeated(name, spell) + spell(name) for name, _, _ in cases]
     for start in ["^"] if text.startswith(FROM_THE_TOP) else ["^", ""] if names[1:] else [""]:
         holding = tuple(
             (re.compile(start + _joined(patterns[:count])), tuple(map(spell, inner.split(" and "))))
@@ -188,6 +188,12 @@ def _of_names(text: str, spell: Callable[[str], str], has_with: bool = False) ->
             if inner
         )
         yield Reading("names", re.compile(start + _joined(patterns)), holding)
+
+
+def _repeated(name: str, spell: Callable[[str], str]) -> str:
+    """The levels that a printed path leaves out, since this name begins with them."""
+    outer = (name[:at] for at, letter in enumerate(name) if letter == ".")
+    return "".join(f"(?:{spell(each)}{_END})?" for each in outer)
 
 
 def _of_field(field: str, text: str) -> Iterator[Reading]:

@@ -4,6 +4,7 @@ import heapq
 from dataclasses import dataclass, field
 from itertools import count
 
+from tracefold.core.findings import short_path_text
 from tracefold.core.selection import EVERYTHING, FROM_THE_TOP
 from tracefold.job.breakdown import Kernels
 
@@ -53,9 +54,11 @@ def _tree(kernels: Kernels) -> FoldedLine:
 
 def _join_wrappers(node: FoldedLine) -> None:
     """A range that holds only one thing shares a line with it."""
+    path = [node.name]
     while len(node.children) == 1:
         (only,) = node.children.values()
-        node.name, node.children = f"{node.name} / {only.name}", only.children
+        path.append(only.name)
+        node.name, node.children = short_path_text(tuple(path)), only.children
 
 
 def _lines(parent: FoldedLine, depth: int) -> list[tuple[str, float]]:

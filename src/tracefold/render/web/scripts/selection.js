@@ -88,7 +88,7 @@ function* ofNames(text, spell, hasWith) {
   const isFromTheTop = text.startsWith(FROM_THE_TOP);
   const names = text.slice(isFromTheTop ? FROM_THE_TOP.length : 0).split(" / ");
   const cases = names.map((name) => (hasWith ? name.match(/^(.*?)(?: with (.*))?$/).slice(1) : [name]));
-  const patterns = cases.map(([name]) => spell(name));
+  const patterns = cases.map(([name]) => repeated(name, spell) + spell(name));
   for (const start of isFromTheTop ? ["^"] : names.length > 1 ? ["^", ""] : [""]) {
     const holding = cases.flatMap(([, inner], i) =>
       inner ? [[new RegExp(start + joined(patterns.slice(0, i + 1))), inner.split(" and ").map(spell)]] : [],
@@ -96,6 +96,9 @@ function* ofNames(text, spell, hasWith) {
     yield { ...readingOf("names", start + joined(patterns)), holding };
   }
 }
+
+const repeated = (name, spell) =>
+  [...name.matchAll(/\./g)].map(({ index }) => `(?:${spell(name.slice(0, index))}${END})?`).join("");
 
 function* ofField(field, text) {
   if (field === "family") yield readingOf("family", `^${escaped(text.toLowerCase())}`);
