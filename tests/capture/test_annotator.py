@@ -58,7 +58,10 @@ def loops():
         ),
         ("closure", 2 * [("model", "Leaf"), ("model'", "backward/Leaf"), ("update", "optimizer")]),
         ("garbage", [("model", "Leaf"), ("collect", "garbage collection")]),
-        ("one_class_twice", [("generator", "Leaf"), ("critic", "Leaf (critic)")]),
+        (
+            "one_class_twice",
+            [("generator", "Leaf"), ("critic", "Leaf (critic)"), ("replacement", "Leaf")],
+        ),
         ("errors_and_copies", [("caught", "")]),
     ],
 )

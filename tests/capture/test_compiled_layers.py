@@ -17,7 +17,7 @@ def paths_by_step(ranges):
     for text, since, until in ranges:
         if text.startswith("tracefold step "):
             paths = (
-                tuple(name.split()[-1] for name, a, b in own if a <= start < (b or start + 1))
+                tuple(name.split()[2] for name, a, b in own if a <= start < (b or start + 1))
                 for _, start, _ in own
                 if since <= start <= (until or start)
             )
@@ -25,10 +25,9 @@ def paths_by_step(ranges):
 
 
 def test_compiled_code_has_the_eager_paths_and_leaves_nothing_that_runs(capture, tmp_path):
-    users, scratch = tmp_path / "users", tmp_path / "scratch"
-    scratch.mkdir()
-    caches = f"TORCHINDUCTOR_CACHE_DIR={users} TMPDIR={scratch}"
-    receipt, [ranges] = capture(command=f"{caches} python compiled_layers.py {' '.join(WAYS)}")
+    users, ours = tmp_path / "cache", tmp_path / "cache_tracefold"
+    cache = f"TORCHINDUCTOR_CACHE_DIR={users}"
+    receipt, [ranges] = capture(command=f"{cache} python compiled_layers.py {' '.join(WAYS)}")
     eager, *others = paths_by_step(ranges)
     assert eager[0] == ("Net", "blocks.0", "blocks.0.up")
     assert eager[-1] == ("backward", "Net", "blocks.0", "blocks.0.up")
@@ -36,7 +35,7 @@ def test_compiled_code_has_the_eager_paths_and_leaves_nothing_that_runs(capture,
     assert not receipt.notes
 
     assert not [path for path in users.rglob("*") if path.is_file()]
-    generated = [path.read_text() for path in scratch.rglob("*.py")]
+    generated = [path.read_text() for path in ours.rglob("*.py")]
     assert any("tracefold kernel" in code for code in generated)
     names = (node for code in generated for node in ast.walk(ast.parse(code)))
     assert not [each for each in names if isinstance(each, ast.Name) and "tracefold" in each.id]

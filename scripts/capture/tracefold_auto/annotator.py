@@ -246,7 +246,8 @@ class Annotator:
             if handle is not None:
                 self.nvtx.end(handle)
             step = self.status.steps if self.window else self.steps.count  # as `skip` counts
-            self.compilations.look(step, not self.window or self.window.is_open)
+            with suppress(AttributeError, KeyError):  # Another Dynamo may log otherwise.
+                self.compilations.look(step, not self.window or self.window.is_open)
             if not self.window:
                 self.compilations.write()
             if holds_modules and not self.has_compiled_layers and self.status.order["traced"]:

@@ -221,14 +221,14 @@ class Hooks:
         """After a graph break these frames run as they are, and what they wrap is compiled."""
         # All the wrappers of a kind share their code.
         wrappers = [self._around(print, print), self._around_modules(print)]
-        wrappers += [_around_optimizer(print), *self.trials_wrappers, Lines.trace]
+        wrappers += [_around_optimizer(print), *self.trials_wrappers, Lines.trace, Inductor.safely]
         for function in (*wrappers, _call, Hooks.safely, interrupts.handle, interrupts.is_exiting):
             eval_frame.skip_code(function.__code__)
         self.wrap(eval_frame.OptimizeContext, "__call__", self._follow_compiled)
 
     def _follow_compiled(self, context: Any, fn: Any) -> After:
         if self.inductor:
-            self.inductor.use_own_cache()
+            self.inductor.safely(self.inductor.use_own_cache)
         if any(isinstance(hook, Compiled) for hook in context.enter_exit_hooks):
             return None
         module = getattr(fn, "__self__", fn)

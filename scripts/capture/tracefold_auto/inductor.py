@@ -11,16 +11,21 @@ import builtins
 import os
 import re
 from collections.abc import Callable
+from functools import partial
 from itertools import takewhile
+from pathlib import Path
 from typing import Any
 
+from torch.fx import GraphModule, proxy
+
 from tracefold_auto.compiled import Graph, Origin
+from tracefold_auto.faults import reraise_programs, short_cause
 from tracefold_auto.imports import on_import
-from tracefold_auto.lines import is_own_file, line_text
+from tracefold_auto.lines import CACHE_VARIABLE, is_own_file, line_text, set_eval_frame
 
 COMMENT = "# tracefold kernel: "
 GRAPHS, AT = "_tracefold_graphs", "_tracefold_at"
-CACHE_VARIABLE, CACHE_SUFFIX = "TORCHINDUCTOR_CACHE_DIR", "_tracefold"
+CACHE_SUFFIX = "_tracefold"
 FRAME = re.compile(r'File "([^"]+)", line (\d+), in (\S+)')
 STACKS = "fwd_nn_module_stack", "nn_module_stack"
 
@@ -29,24 +34,40 @@ class Inductor:
     def __init__(self, hooks: Any) -> None:
         self.hooks = hooks
         self.graphs: list[Graph] = []
-        self.has_begun = False
+        self.has_begun = self.has_failed = False
         for name, action in {
             "torch._inductor.scheduler": self._comment_on_kernels,
             "torch._inductor.codecache": self._extend_cache_key,
             "torch._inductor.runtime.compile_tasks": self._load_with_calls,
         }.items():
-            on_import(name, lambda module, action=action: hooks.safely(action, module))  # type: ignore[misc]
+            on_import(name, partial(self.safely, action))
+
+    def safely(self, action: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """Inductor's insides change often. A fault here leaves the steps and the other layers."""
+        compiler = set_eval_frame(None)
+        try:
+            return action(*args, **kwargs)
+        except Exception as error:
+            reraise_programs(error)
+            if not self.has_failed:
+                self.has_failed = True
+                self.hooks.annotator.note(f"Compiled code may lack layers: {short_cause(error)}.")
+            return None
+        finally:
+            set_eval_frame(compiler)
 
     def use_own_cache(self) -> None:
         """A folder that the program chooses while it compiles, as vLLM does, must stay."""
         from torch._inductor.runtime.runtime_utils import default_cache_dir
 
-        if not self.has_begun:
-            os.environ[CACHE_VARIABLE] = default_cache_dir() + CACHE_SUFFIX
+        users = Path(os.environ.get(CACHE_VARIABLE) or default_cache_dir()).absolute()
+        if not (self.has_begun or users.name.endswith(CACHE_SUFFIX)):
+            is_writable = os.access(users.parent, os.W_OK) or not users.parent.exists()
+            os.environ[CACHE_VARIABLE] = (
+                f"{users if is_writable else default_cache_dir()}{CACHE_SUFFIX}"
+            )
 
     def _comment_on_kernels(self, scheduler: Any) -> None:
-        from torch.fx import proxy
-
         # Or a rewrite of the backward graph, such as padding a GEMM, would lose its module.
         getattr(proxy, "_COPY_META_FIELDS", []).append(STACKS[0])
 
@@ -55,10 +76,10 @@ class Inductor:
             # A subgraph may serve many layers. The call of it has its own comment.
             is_other = graph.cpp_wrapper or getattr(graph, "fx_wrapper", False)
             if not (is_other or hasattr(graph, "parent") or "Nop" in type(node).__name__):
-                origin = _origin(_operations(node), graph.is_backward)
+                origin = _origin(self.safely(_operations, node) or [], graph.is_backward)
                 graph.wrapper_code.writeline(COMMENT + ascii(tuple(origin)))
 
-        self.hooks.wrap(scheduler.Scheduler, "enter_context", before)
+        self.hooks.wrap(scheduler.Scheduler, "enter_context", partial(self.safely, before))
 
     def _extend_cache_key(self, codecache: Any) -> None:
         """Graphs that compute alike share an entry, whichever modules and lines they come from."""
@@ -66,15 +87,17 @@ class Inductor:
         def before(details: Any, module: Any, *_: Any, **__: Any) -> None:
             self.has_begun = True
             parts = module.modules() if module is not None else ()
-            nodes = [node for part in parts if hasattr(part, "graph") for node in part.graph.nodes]
+            nodes = [
+                node for part in parts if isinstance(part, GraphModule) for node in part.graph.nodes
+            ]
             details.tracefold = repr([COMMENT, *((_stack(n), _line(n)) for n in nodes)])
 
-        self.hooks.wrap(codecache.FxGraphHashDetails, "__init__", before)
+        self.hooks.wrap(codecache.FxGraphHashDetails, "__init__", partial(self.safely, before))
 
     def _load_with_calls(self, compile_tasks: Any) -> None:
         def load(source: Any, path: str, *args: Any, **kwargs: Any) -> Any:
             is_ours = isinstance(source, str) and COMMENT in source
-            code = is_ours and self.hooks.safely(self._with_calls, source, path)
+            code = is_ours and self.safely(self._with_calls, source, path)
             return code or compile(source, path, *args, **kwargs)
 
         setattr(builtins, GRAPHS, self.graphs)
@@ -100,7 +123,7 @@ class Inductor:
                 for part in ast.walk(block):
                     ast.copy_location(part, function)
                 block.body, function.body = function.body, [block]
-        self.graphs.append(Graph(origins, self.hooks.annotator, self.hooks.safely))
+        self.graphs.append(Graph(origins, self.hooks.annotator, self.safely))
         self.hooks.annotator.has_compiled_layers = True
         return compile(tree, path, "exec", dont_inherit=True)
 

@@ -20,9 +20,10 @@ import torch
 
 from tracefold_auto.nvtx import Nvtx
 
-LINE = "tracefold line "
+LINE, CACHE_VARIABLE = "tracefold line ", "TORCHINDUCTOR_CACHE_DIR"
 # A tight loop launches nothing. Past this many lines, a function counts as the line that calls it.
 MOST_PER_FUNCTION, MOST_LINES = 20_000, 200_000
+MOST_EVENTS = 3_000_000  # calls of any function too, at about 1 µs each
 STANDARD, TORCH = sysconfig.get_path("stdlib"), f"{torch.__path__[0]}/"
 LIBRARIES = STANDARD, f"{Path(TORCH).parent}/", str(Path(__file__).parent), "<"
 START_FOLDER = os.path.realpath(os.curdir)
@@ -36,7 +37,8 @@ def is_own_file(file: str) -> bool:
     main = getattr(sys.modules.get("__main__"), "__package__", None) or ""
     if (package := main.partition(".")[0]) not in ("", "torch") and f"-packages/{package}/" in file:
         return True
-    return not (file.startswith(LIBRARIES) or "-packages/" in file or "torchinductor" in file)
+    generated = os.environ.get(CACHE_VARIABLE, "<").rstrip("/") + "/"
+    return not (file.startswith((*LIBRARIES, generated)) or "-packages/" in file)
 
 
 @lru_cache(maxsize=65536)
@@ -53,7 +55,7 @@ class Lines:
     def __init__(self, nvtx: Nvtx) -> None:
         self.nvtx, self.is_on, self.thread = nvtx, False, 0
         self.seen: Counter[int] = Counter()
-        self.marks = 0
+        self.marks = self.events = 0
         self.last = ""
 
     def begin(self) -> None:
@@ -61,6 +63,7 @@ class Lines:
         if sys.gettrace() is None:
             self.is_on, self.thread, self.marks, self.last = True, threading.get_ident(), 0, ""
             self.seen.clear()
+            self.events = 0
             frame: FrameType | None = sys._getframe()
             self._mark_from(frame)
             while frame:
@@ -84,7 +87,9 @@ class Lines:
     def trace(self, frame: FrameType, event: str, _argument: object) -> Any:
         compiler = set_eval_frame(None)  # Or torch.compile would compile what this calls.
         try:
-            code = frame.f_code
+            code, self.events = frame.f_code, self.events + 1
+            if self.events > MOST_EVENTS:
+                self.end()
             if not self.is_on or not is_own_file(code.co_filename) or self._is_spent(code):
                 frame.f_trace = None
                 return None

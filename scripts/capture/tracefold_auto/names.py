@@ -40,7 +40,7 @@ class Named:
 class Names:
     def __init__(self) -> None:
         self.of: dict[int, Named] = {}
-        self.searches = 0
+        self.searches = self.namesakes = 0
         self.titles: dict[int, str] = {}  # of the models that have run
 
     def outermost(self, module: torch.nn.Module) -> Named:
@@ -67,17 +67,24 @@ class Names:
 
     def _tell_apart(self, named: Named, module: torch.nn.Module) -> None:
         """The first model of a class to run keeps its name. Others add that of their variable."""
-        self.titles = {model: title for model, title in self.titles.items() if model in self.of}
         if named.model not in self.titles:
-            title, taken = named.model_name, set(self.titles.values())
-            if title in taken:
+            title = named.model_name
+            if title in self.titles.values() and self.namesakes < MAX_SEARCHES:
+                self.namesakes += 1
+                for _ in range(2):  # It may replace one that is garbage, as in cross-validation.
+                    gc.collect()
+                taken = set(self.titles.values())
                 others = (f"{title} ({each})" for each in chain(_variables(module), count(2)))
-                title = next(other for other in others if other not in taken)
+                title = next(each for each in chain([title], others) if each not in taken)
             self.titles[named.model] = title
         for each in list(self.of.values()):
             if each.model == named.model:
                 each.model_name = self.titles[named.model]
                 each.text = RANGE + each.model_name if each.is_whole else each.text
+
+    def _forget(self, key: int, _reference: object) -> None:
+        self.of.pop(key, None)
+        self.titles.pop(key, None)
 
     def add(self, module: torch.nn.Module) -> Named:
         self._name(module, set(self.of))
@@ -95,11 +102,11 @@ class Names:
         paths = _paths(root)
         model = [module for path, module in paths if not path][-1]
         model_name = _printable(re.sub(r"^FSDP(?=[A-Z])", "", type(model).__name__))
-        model_name = self.titles.get(id(model), model_name) if id(model) in self.of else model_name
+        model_name = self.titles.get(id(model), model_name)
         for path, module in paths:
             if (key := id(module)) not in done:
                 done.add(key)
-                alive = weakref.ref(module, partial(self.of.pop, key))
+                alive = weakref.ref(module, partial(self._forget, key))
                 text = RANGE + (_printable(path) or model_name)
                 self.of[key] = Named(text, id(model), model_name, alive, not path)
 

@@ -1,6 +1,5 @@
 """Trains two steps in each way of compiling. With GEMMs alone, Inductor needs no C++ compiler."""
 
-import gc
 import sys
 from functools import partial
 
@@ -38,7 +37,6 @@ def call(module, x):
 
 for way in sys.argv[1:]:
     torch._dynamo.reset()
-    gc.collect()
     breaks, net = way == "break", Net()
     forward, optimizer = net, torch.optim.SGD(net.parameters())
     if way == "blocks":

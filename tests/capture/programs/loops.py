@@ -202,6 +202,9 @@ def closure():
 def one_class_twice():
     generator, critic = Leaf("generator"), Leaf("critic")
     critic(generator(X))
+    generator.cycle = [generator]
+    generator = Leaf("replacement")
+    generator(X)
 
 
 @loop
