@@ -26,6 +26,12 @@ def keep_freed_memory() -> None:
             ctypes.CDLL(None).mallopt(option, value)
 
 
+def return_freed_memory() -> None:
+    """What other threads have freed may lie in arenas that this one never uses."""
+    with suppress(AttributeError):
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 def collect_rarely() -> None:
     """Imports and tables make many objects and few cycles.
 

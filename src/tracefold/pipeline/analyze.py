@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING
 from tracefold.core.errors import NoRank
 from tracefold.core.files import from_builtins
 from tracefold.core.memo import recall, remember
+from tracefold.core.memory import return_freed_memory
 from tracefold.core.parallel import KILLED, map_with_progress
 from tracefold.core.settings import Settings
 from tracefold.core.stamps import analysis_version, digest, sha256, short_hash
@@ -155,6 +156,8 @@ def _analyze(path: Path, job: _Job, prefix: Path, checksum: str | None) -> Recor
         pool.submit(import_module, ANALYSIS)
         read = [read_trace(path, job.cache, job.workers)]
     job.has_read.set()
+    if path.stat().st_size > SLOW_READ_BYTES:
+        return_freed_memory()
     from tracefold.pipeline.one_trace import analyze_trace
 
     # The trace is handed over, so that its columns can be freed on the way.

@@ -36,7 +36,13 @@ from tracefold.traces.model import (
 from tracefold.traces.nsys import metadata
 from tracefold.traces.nsys.after_steps import without_tail
 from tracefold.traces.nsys.counters import read_samples
-from tracefold.traces.nsys.database import column_names, connect, read_integers, table_names
+from tracefold.traces.nsys.database import (
+    column_names,
+    connect,
+    most_rows,
+    read_integers,
+    table_names,
+)
 from tracefold.traces.nsys.mpi import read_mpi
 from tracefold.traces.nsys.observed import with_observed_operators
 from tracefold.traces.nsys.tapes import with_taped_ranges
@@ -103,7 +109,7 @@ def _read(
     _refuse_too_many(shown, database, [NVTX] * (NVTX in tables), "ranges")
 
     queries = [_events_query(database, table) for table in gpu_tables]
-    on_gpu = pool.submit(_events, path, queries)
+    on_gpu = pool.submit(_events, path, queries, most_rows(database, *gpu_tables))
     called = pool.submit(_calls, calls)
     ranges, range_texts, payloads = _ranges(path, database)
     nodes, waits = _nodes(path, database), read_waits(path)
@@ -146,11 +152,9 @@ def _read(
 def _refuse_too_many(
     shown: Path, database: sqlite3.Connection, tables: list[str], what: str
 ) -> None:
-    def total(of: str) -> int:
-        return sum(database.execute(f"SELECT {of} FROM {t}").fetchone()[0] or 0 for t in tables)
-
-    if total("max(rowid)") > model.MAX_EVENTS:  # Counting reads a whole table.
-        refuse_too_many(shown, total("count(*)"), what)
+    if most_rows(database, *tables) > model.MAX_EVENTS:
+        counts = (database.execute(f"SELECT count(*) FROM {t}").fetchone()[0] for t in tables)
+        refuse_too_many(shown, sum(counts), what)
 
 
 def _optional(database: sqlite3.Connection, table: str, column: str, default: int | str) -> str:
@@ -181,11 +185,13 @@ def _events_query(database: sqlite3.Connection, table: str) -> str:
     )
 
 
-def _events(path: Path, queries: list[str]) -> tuple[GpuEvents, Array, list[LaunchShape | None]]:
+def _events(
+    path: Path, queries: list[str], rows: int
+) -> tuple[GpuEvents, Array, list[LaunchShape | None]]:
     """Also the ids of their names, and their shapes."""
     columns = [np.empty(0, np.int64)] * 11
     if queries:
-        columns = read_integers(path, " UNION ALL ".join(queries))
+        columns = read_integers(path, " UNION ALL ".join(queries), rows)
     (name_ids, name), (grids, grid), (blocks, block) = map(numbered, columns[7:10])
     first, shape = distinct_rows(grid, block)
     columns[7:] = name, shape, columns[10].astype(np.int8)
@@ -203,7 +209,8 @@ def _calls(path: Path) -> tuple[HostCalls, list[str], tuple[int, int] | None]:
     with connect(path) as database:
         if not column_names(database, CALLS):
             return HostCalls.from_rows([]), [], None
-        start, end, thread, correlation, ids, error = read_integers(path, _calls_query(database))
+        query, rows = _calls_query(database), most_rows(database, CALLS)
+        start, end, thread, correlation, ids, error = read_integers(path, query, rows)
         known, name = numbered(ids)
         names = [each.split("_v")[0] for each in _strings(database, known)]
     calls = HostCalls(start, end, thread, correlation, name, what_they_do(names)[name])
@@ -267,6 +274,7 @@ def _ranges(path: Path, database: sqlite3.Connection) -> tuple[Ranges, list[str]
         path,
         f"SELECT rowid, start, ifnull(end, {STILL_OPEN}), globalTid, eventType, "
         f"{optional('domainId', 0)}, {optional('textId', NONE)} FROM {NVTX} WHERE {wanted}",
+        most_rows(database, NVTX),
     )
 
     def texts_in(column: str) -> tuple[list[str], Array]:
