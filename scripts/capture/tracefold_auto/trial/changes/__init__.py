@@ -9,4 +9,5 @@ from tracefold_auto.trial.changes.optimizer import FusedOptimizer
 from tracefold_auto.trial.changes.recomputation import NoRecomputation
 from tracefold_auto.trial.changes.tf32 import Tf32
 
-CHANGES = [Tf32, Loader, ChannelsLast, NoRecomputation, Compile, Graphs, FusedOptimizer, Autocast]
+# Graphs looks at a model before Compile has compiled it.
+CHANGES = [Tf32, Loader, ChannelsLast, NoRecomputation, Graphs, Compile, FusedOptimizer, Autocast]
