@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 from os import PathLike, fspath
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 from pydantic import ValidationError
@@ -15,25 +15,33 @@ from tracefold.config.roofline import RoofKeys
 from tracefold.core.changes import Changes, parse_fixes, parse_ranks
 from tracefold.core.errors import InputError, require_whole
 from tracefold.core.parallel import default_jobs
-from tracefold.diff.compare import Comparison, compare
-from tracefold.diff.sides import stored_side
 from tracefold.efficiency.roofline.options import roof_options, with_parameters
 from tracefold.efficiency.roofline.roofs import RoofOptions, find_peaks
 from tracefold.job.context import Context
 from tracefold.overview.output import NUMBERS, make_overview
 from tracefold.pipeline.chain import report_traces
 from tracefold.pipeline.events import extract_events
-from tracefold.report.terminal import query_text
 from tracefold.results.events import StoredEvents
 from tracefold.results.load import StoredResults, open_results
 from tracefold.results.outputs import WHATIF
 from tracefold.traces.cache import Cache
+
+if TYPE_CHECKING:
+    from tracefold.diff.compare import Comparison
 
 __all__ = ["Comparison", "InputError", "StoredEvents", "StoredResults"]
 __all__ += ["diff", "events", "load", "overview", "report", "whatif"]
 
 AnyPath = str | PathLike[str]
 _OF_EVENTS = ("warmup_times", "step", "step_labels", "labels_from", "kernel_rules")
+
+
+def __getattr__(name: str) -> Any:
+    if name != "Comparison":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from tracefold.diff.compare import Comparison
+
+    return Comparison
 
 
 class _ReportKeys(AnalysisKeys, RoofKeys):
@@ -60,7 +68,11 @@ def report(
     roof = with_parameters(roof, {}, [1])
     if roof != RoofOptions():
         find_peaks(None, None, roof)  # Refuses a bad device or file before any trace is read.
-    tell = partial(query_text, query=keys.query) if keys.query else None
+    tell = None
+    if keys.query:
+        from tracefold.report.terminal import query_text  # else imported during the analysis
+
+        tell = partial(query_text, query=keys.query)
     printout = report_traces(_paths(traces), cache, context, jobs or default_jobs(), roof, tell)
     if printout.text:
         print(printout.text)
@@ -121,8 +133,11 @@ def load(folder: AnyPath) -> StoredResults:
 
 def diff(
     base: StoredResults | Sequence[StoredResults], new: StoredResults | Sequence[StoredResults]
-) -> Comparison:
+) -> "Comparison":
     """As `tracefold diff`, but it writes nothing. A side may be several captures."""
+    from tracefold.diff.compare import compare  # slow to import
+    from tracefold.diff.sides import stored_side
+
     sides = [[own] if isinstance(own, StoredResults) else own for own in (base, new)]
     if not all(sides):
         raise InputError("give at least one capture for each side.")

@@ -51,7 +51,7 @@ def test_jobs_ask_for_what_their_traces_need_unless_the_config_says(tmp_path):
         return itemgetter("mem_mb", "runtime")(cpu_resources(config, needs=needs))
 
     assert asked("small") == (2048, 30)
-    # On 25 MB, docs/performance.md has 230 MB and 4 s. Four workers share the 64 reports.
+    # A report of 25 MB takes about 230 MB and 4 s. Four workers share the 64 reports.
     memory_mb, minutes = asked("large")
     assert memory_mb > 4 * 12 * 230 and minutes > 64 * 12 * 4 / 60
     assert asked("large", analysis_memory_gb=3, analysis_time="10m") == (3072, 10)
