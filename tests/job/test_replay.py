@@ -59,7 +59,7 @@ def test_the_findings_and_the_terminal_give_the_fixes_in_one_order(analysed):
     table, terminal = outcome.table("opportunities"), " ".join(outcome.out.split())
     assert table.kind[0] != "roof" == table.kind[table.gain_us.idxmax()]
     stored = outcome.said("opportunity")
-    for text, shown in ((stored, table.advice), (terminal, table.advice[:3].str[1:])):
+    for text, shown in ((stored, table.advice), (terminal, table.advice.str[1:][[0, 2]])):
         places = list(map(text.index, shown))
         assert places == sorted(places)
 

@@ -21,7 +21,6 @@ from tracefold.job.world import Workload
 from tracefold.timeline.model import Site
 
 NAME_WIDTH = 40
-NOWHERE = "under no range"
 SURE_ENOUGH = 0.2  # the width of a range, as a share of the gain
 
 
@@ -122,8 +121,7 @@ class Opportunity(ABC):
         return structs.replace(impact, is_named=self.is_named)
 
     def where(self, most: int | None = None) -> str:
-        texts = [place_text(site) for site in self.sites[:most]]
-        *others, last = [text for text in texts if text != NOWHERE] or texts[:1]
+        *others, last = map(place_text, self.sites[:most])
         places = f"{', '.join(others)} and {last}" if others else last
         return f"{places} on {rank_list(self.ranks, 4)}" if self.ranks else places
 
@@ -143,7 +141,11 @@ class AcrossRanks(Opportunity):
 
 def place_text(site: Site) -> str:
     line = f"at {site.source}" if site.source else site.origin
-    under = f'under "{path_text(site.path)}"' if site.path else "" if line else NOWHERE
+    if not site.source and len(set(site.between)) == 1:
+        line = f"between two calls of {site.between[0]}"
+    under = (
+        f'under "{path_text(site.path)}"' if site.path else "" if line else "outside named ranges"
+    )
     return " ".join(filter(None, [under, line]))
 
 

@@ -14,6 +14,7 @@ from tracefold.steps.markers import IGNORE
 
 SLOW_FIRST_STEP = 1.5
 NOTABLE_LIFT = 0.03  # of the mean
+RARE_SHARE = 0.005  # of the kernel time
 OVERLAP = 0.1  # of Total
 WHY_WARMUP = {
     Warmup.SLOW: f"at over {WARMUP_FACTOR} times the median",
@@ -124,8 +125,10 @@ def slow_first_step(folded: Folded) -> Iterator[Finding]:
 
 def differing_steps(folded: Folded) -> Iterator[Finding]:
     for index, workload in enumerate(folded.workloads):
-        present = folded.rows["present"][folded.rows["workload"] == index]
-        if len(rare := present[present < workload.steps_kept]):
+        rows = folded.rows[folded.rows["workload"] == index]
+        present, is_rare = rows["present"], rows["present"] < workload.steps_kept
+        if rows["mean_us"][is_rare].sum() > RARE_SHARE * rows["mean_us"].sum():
+            rare = present[is_rare]
             counts = f"{rare.min()}" + (f" to {rare.max()}" if rare.max() > rare.min() else "")
             yield Finding(
                 "differing_runs",
@@ -147,7 +150,8 @@ def outside_steps(folded: Folded) -> Iterator[Finding]:
             text = f"{share:.0%} of the GPU time comes before the first step, and is left out."
             yield Finding("set_up", "info", text)
         ignored |= sets_up
-    outside = (rank.places.step == NONE) & ~ignored
+    # Events that have no launch have a finding of their own.
+    outside = (rank.places.step == NONE) & ~ignored & (rank.unit.origins.launch_thread != NONE)
     if (share := folded.share(outside, ~ignored)) <= NOTABLE_SHARE:
         return
     outermost, name = encode(without_numbers(path[0]) if path else "" for path in rank.paths)

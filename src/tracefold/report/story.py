@@ -34,6 +34,8 @@ MOST_FIXES, FIRST_FIXES, MOST_FAMILIES = 8, 4, 6
 LEAST_SHARE = 0.0005
 _SMALL_SHARE, _SMALL_FAMILY = 0.01, 0.03
 _OTHER_DTYPE = 0.05
+# The share of the step from which a fix is on the first screen. The vaguer, the larger.
+_WITH_LINE, _NAMED, _UNNAMED = 0.03, 0.05, 0.1
 
 
 @dataclass(frozen=True)
@@ -157,10 +159,11 @@ class Story:
         note = "the trace has no shapes or FLOP counts" if own.note == NO_WORK else own.note
         if self.unknown:
             return f"The {self.unknown} is unknown" + f": {note}" * bool(note) + "."
-        notes = [note] * bool(note)
+        texts = [f"On the MFU: {note}."] * bool(note)
         if own.mfu and own.mfu_of_dtype and abs(own.mfu_of_dtype / own.mfu - 1) > _OTHER_DTYPE:
-            notes.insert(0, f"of the 16-bit peak, and {own.mfu_of_dtype:.1%} of its own dtypes'")
-        return f"MFU: {'; '.join(notes)}." if notes else ""
+            share = f"{own.mfu_of_dtype:.1%}"
+            texts += [f"MFU is of the 16-bit peak. Of the peak for its own dtypes it is {share}."]
+        return " ".join(texts)
 
     @cached_property
     def parts(self) -> list[BarPart]:
@@ -205,12 +208,13 @@ class Story:
 
     @property
     def first_fixes(self) -> list[Opportunity]:
-        """One that only says where time goes is among them if it may gain more than the first."""
-        return [
-            fix
-            for fix in self.fixes[:MOST_FIXES]
-            if fix.is_named or fix.gain_ns >= self.fixes[0].gain_ns
-        ][:FIRST_FIXES]
+        """After the first, those that are large enough. Of those with no line, one of a kind."""
+        chosen: dict[object, Opportunity] = {}
+        for at, fix in enumerate(self.fixes[:MOST_FIXES]):
+            least = _WITH_LINE if fix.change else _NAMED if fix.is_named else _UNNAMED
+            if at == 0 or self.share(fix.gain_us) >= least:
+                chosen.setdefault(fix.change or fix.kind, fix)
+        return list(chosen.values())[:FIRST_FIXES]
 
     @property
     def later_fixes(self) -> list[Opportunity]:
@@ -253,24 +257,29 @@ class Story:
         return [each for each in own if each.kind == "straggler" and self.is_about(each)]
 
     def other_findings(self, findings: Sequence[Finding]) -> list[Finding]:
-        """Without what the bar and the fixes say. Of other workloads' fixes, only the first."""
+        """Without what the page says already. Of other workloads' fixes, only the first."""
         told = self.uncosted(findings)
-        return [
-            each
-            for each in findings
-            if each not in told and each.kind != "launch_bound"
-            if (each.kind, each.severity) != ("above_roof", "info")
-            if each.fix is None or (each.fix == 0 and not self.is_about(each))
-        ]
+
+        def is_shown(finding: Finding) -> bool:
+            if finding.fix is not None:
+                return finding.fix == 0 and not self.is_about(finding)
+            match finding.kind:
+                case "launch_bound" | "no_roof":
+                    return False
+                case "above_roof":
+                    return finding.severity != "info"
+                case "exposed_communication":
+                    return not (self.fixes and self.is_about(finding))
+            return finding not in told
+
+        return list(filter(is_shown, findings))
 
     @property
     def why_no_fix(self) -> str:
         if self.replay.declined:
             return f"No gains are predicted, since {self.replay.declined}."
-        return (
-            "None of the usual fixes (dtypes, fusion, host work, syncs, copies, launches, slow "
-            "ranks) would gain more than 1%, or than the replay's own error."
-        )
+        text = "No known fix is predicted to gain over 1%, and over the replay's own error."
+        return text + " Other dtypes are priced only for a known GPU." * (not self.gpu)
 
     @property
     def longest_row(self) -> RowKey | None:

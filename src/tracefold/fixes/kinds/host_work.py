@@ -50,9 +50,10 @@ class HostWork(Opportunity):
 
     @property
     def _waits(self) -> str:
-        return (
-            f"the GPU waits while the host spends {time_text(self.time_ns)} a step {self.where()}"
-        )
+        time, where = time_text(self.time_ns), self.where()
+        if 2 * self.gain_ns < self.time_ns:
+            return f"the GPU waits for part of the {time} a step that the host spends {where}"
+        return f"the GPU waits while the host spends {time} a step {where}"
 
 
 @dataclass(frozen=True)

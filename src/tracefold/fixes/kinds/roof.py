@@ -69,7 +69,8 @@ class NoFormula(WhereTimeGoes):
 
     def advice(self) -> Advice:
         return Advice(
-            f"{self.operator} takes {time_text(self.time_ns)} a step, most {self.where(1)}.",
+            f"calls of {self.operator} take {time_text(self.time_ns)} a step, most "
+            f"{self.where(1)}.",
             "How much of that can go is unknown. Look for a faster kernel, or call it less often.",
         )
 
