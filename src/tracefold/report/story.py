@@ -33,7 +33,7 @@ from tracefold.traces.model import MEMCPY
 MOST_FIXES, FIRST_FIXES, MOST_FAMILIES = 8, 4, 6
 LEAST_SHARE = 0.0005
 _SMALL_SHARE, _SMALL_FAMILY = 0.01, 0.03
-_OTHER_DTYPE = 0.05
+_OTHER_DTYPE = 0.01
 # The share of the step from which a fix is on the first screen. The vaguer, the larger.
 _WITH_LINE, _NAMED, _UNNAMED = 0.03, 0.05, 0.1
 
@@ -160,7 +160,7 @@ class Story:
         if self.unknown:
             return f"The {self.unknown} is unknown" + f": {note}" * bool(note) + "."
         texts = [f"On the MFU: {note}."] * bool(note)
-        if own.mfu and own.mfu_of_dtype and abs(own.mfu_of_dtype / own.mfu - 1) > _OTHER_DTYPE:
+        if own.mfu and own.mfu_of_dtype and abs(own.mfu_of_dtype - own.mfu) > _OTHER_DTYPE:
             share = f"{own.mfu_of_dtype:.1%}"
             texts += [f"MFU is of the 16-bit peak. Of the peak for its own dtypes it is {share}."]
         return " ".join(texts)
@@ -197,10 +197,9 @@ class Story:
             if family != "other" and self.share(scale * time_us) >= _SMALL_FAMILY
         ][:MOST_FAMILIES]
         rest_us = compute_us - sum(part.time_us for part in parts)
-        return [
-            *parts,
-            BarPart("compute", "other kernels" if parts else "compute", rest_us, "other"),
-        ]
+        if not parts:
+            return [BarPart("compute", "compute", compute_us)]
+        return [*parts, BarPart("compute", "other kernels", rest_us, "other")]
 
     @property
     def fixes(self) -> list[Opportunity]:

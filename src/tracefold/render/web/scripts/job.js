@@ -111,7 +111,7 @@ function stepCard({ lanes, critical }) {
       ...texts.map((text, i) => [RANGE_COLOURS[i], text]),
       ...(ranges.length > texts.length ? [[INK, "other compute"]] : []),
       [KIND_COLOURS.transfer, "transfer"],
-      [KIND_COLOURS.host, "host work that holds the job up"],
+      ...(bars[0]?.kind === "host" ? [[KIND_COLOURS.host, "host work on the critical path"]] : []),
       [ALERT, "critical path"],
     ]),
     chart("A replayed step across the ranks", options, draw),
