@@ -58,6 +58,7 @@ def loops():
         ),
         ("closure", 2 * [("model", "Leaf"), ("model'", "backward/Leaf"), ("update", "optimizer")]),
         ("garbage", [("model", "Leaf"), ("collect", "garbage collection")]),
+        ("one_class_twice", [("generator", "Leaf"), ("critic", "Leaf (critic)")]),
         ("errors_and_copies", [("caught", "")]),
     ],
 )

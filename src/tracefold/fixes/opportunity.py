@@ -10,8 +10,8 @@ from msgspec import structs
 from tracefold.core.findings import (
     Impact,
     duration,
-    path_text,
     rank_list,
+    short_path_text,
 )
 from tracefold.core.text import elided
 from tracefold.fixes.operations import Operation
@@ -21,6 +21,7 @@ from tracefold.job.world import Workload
 from tracefold.timeline.model import Site
 
 NAME_WIDTH = 40
+NOWHERE = "outside named ranges"
 SURE_ENOUGH = 0.2  # the width of a range, as a share of the gain
 
 
@@ -143,9 +144,7 @@ def place_text(site: Site) -> str:
     line = f"at {site.source}" if site.source else site.origin
     if not site.source and len(set(site.between)) == 1:
         line = f"between two calls of {site.between[0]}"
-    under = (
-        f'under "{path_text(site.path)}"' if site.path else "" if line else "outside named ranges"
-    )
+    under = f'under "{short_path_text(site.path)}"' if site.path else "" if line else NOWHERE
     return " ".join(filter(None, [under, line]))
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from tracefold.core.findings import Finding, duration, path_text
+from tracefold.core.findings import Finding, duration, short_path_text
 from tracefold.efficiency.mfu.counters import CounterRates, Counters, MeasuredKernel
 from tracefold.efficiency.mfu.ranks import Efficiencies
 
@@ -45,7 +45,7 @@ def hardware_counters(counters: Counters) -> Iterator[Finding]:
 
 
 def _kernel_text(kernel: MeasuredKernel) -> str:
-    where = f" in {path_text(kernel.path)}" if kernel.path else ""
+    where = f" in {short_path_text(kernel.path)}" if kernel.path else ""
     return (
         f"{kernel.label}{where} ({duration(kernel.rates.time_us)} a step) is {kernel.bound}-bound: "
         f"its launches {_use(kernel.rates)}. "
