@@ -34,7 +34,7 @@ def summary(comparison: Comparison, outcome: Outcome, highlights: Highlights) ->
         *_changes(highlights.families, MOST_SUMS, comparison.totals),
     ]
     if rows_align(comparison.kernels):
-        blocks += [*_idle(comparison), _counts(comparison.kernels)]
+        blocks += _idle(comparison)
         blocks += _changes(highlights.kernels, MOST_KERNELS, comparison.totals)
         blocks += _changes(highlights.ranges, MOST_SUMS, comparison.totals)
     return "\n\n".join(filter(None, blocks)) + "\n"
@@ -122,23 +122,6 @@ def _origins(comparison: Comparison) -> str:
     return " ".join(
         f"{role}: {escape(s.origin, SENTENCE_WIDTH)}." for role, s in sides.items() if s.origin
     )
-
-
-def _counts(table: pd.DataFrame) -> str:
-    counts = table["verdict"].value_counts()
-    parts = [f"{counts[key]:,} {key}" for key in ("slower", "faster") if key in counts]
-    parts += [
-        f"{counts[key]:,} {text}"
-        for key, text in (
-            ("within spread", "within spread"),
-            ("unknown", "of unknown significance"),
-        )
-        if key in counts
-    ]
-    text = f"Of {len(table):,} kernel rows: {', '.join(parts)}."
-    if statuses := table["status"][table["status"] != "same"].value_counts().to_dict():
-        text += f" Among them, {', '.join(f'{n:,} {status}' for status, n in statuses.items())}."
-    return text if len(table) else "Neither side launches a kernel in these workloads."
 
 
 def _changes(table: ChangeTable, most: int, totals: pd.DataFrame) -> Iterator[str]:

@@ -60,7 +60,6 @@ def write_diff_page(
             total.Index: list(of_workload(idle, total).head(MOST_IDLE_ROWS).itertuples())
             for total in detailed.itertuples()
         },
-        counts=comparison.kernels["verdict"].value_counts().to_dict(),
         false_alarms=FALSE_ALARMS,
     )
 

@@ -14,7 +14,6 @@ from tracefold.steps.markers import IGNORE
 
 SLOW_FIRST_STEP = 1.5
 NOTABLE_LIFT = 0.03  # of the mean
-RARE_SHARE = 0.005  # of the kernel time
 OVERLAP = 0.1  # of Total
 WHY_WARMUP = {
     Warmup.SLOW: f"at over {WARMUP_FACTOR} times the median",
@@ -125,10 +124,8 @@ def slow_first_step(folded: Folded) -> Iterator[Finding]:
 
 def differing_steps(folded: Folded) -> Iterator[Finding]:
     for index, workload in enumerate(folded.workloads):
-        rows = folded.rows[folded.rows["workload"] == index]
-        present, is_rare = rows["present"], rows["present"] < workload.steps_kept
-        if rows["mean_us"][is_rare].sum() > RARE_SHARE * rows["mean_us"].sum():
-            rare = present[is_rare]
+        present = folded.rows["present"][folded.rows["workload"] == index]
+        if len(rare := present[present < workload.steps_kept]):
             counts = f"{rare.min()}" + (f" to {rare.max()}" if rare.max() > rare.min() else "")
             yield Finding(
                 "differing_runs",

@@ -23,7 +23,7 @@ def report_markdown(report: Report) -> str:
         f"## tracefold: {escape(merged.context.name)}",
         *_step(story, merged.context.settings.module),
         *_fixes(story, report.findings),
-        *_findings(story.other_findings(report.findings)),
+        *_findings(story.printed_findings(report.findings)),
         *_workloads(report.stories, sum(len(world.workloads) for world in merged.worlds)),
         *_longest(story),
     ]

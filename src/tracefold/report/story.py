@@ -273,6 +273,10 @@ class Story:
 
         return list(filter(is_shown, findings))
 
+    def printed_findings(self, findings: Sequence[Finding]) -> list[Finding]:
+        """Rows that only some steps launch are mostly tiny, and are for the page to mark."""
+        return [each for each in self.other_findings(findings) if each.kind != "differing_runs"]
+
     @property
     def why_no_fix(self) -> str:
         if self.replay.declined:

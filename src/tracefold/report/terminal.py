@@ -29,7 +29,7 @@ def report_text(report: Report, query: Sequence[str]) -> str:
     story, merged = report.stories[0], report.merged
     lines = [*_step(story, merged), "", *_fixes(story, report.findings)]
     lines += _memory(story)
-    lines += _findings(story.other_findings(report.findings))
+    lines += _findings(story.printed_findings(report.findings))
     lines += _workloads(report.stories, sum(len(world.workloads) for world in merged.worlds))
     lines += _table(story, MOST_LINES - len(lines))
     return "\n".join(map(printable, [*lines, *_sums(report, query)]))

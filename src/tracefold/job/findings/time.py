@@ -6,10 +6,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from tracefold.core.findings import Finding, duration, rate
-from tracefold.job.breakdown import idle_of, impact_of, is_skewed, mean_us, step_us
+from tracefold.job.breakdown import impact_of, is_skewed, mean_us, step_us
 from tracefold.job.experiment import Merged
 from tracefold.job.world import Workload, World
-from tracefold.timeline.model import Cause
 
 # Shares of the step time past which a finding is made.
 LARGE_IDLE = 0.25
@@ -17,14 +16,6 @@ LARGE_EXPOSURE = 0.1
 LARGE_SPREAD = 0.02
 # A row is unsteady if its standard deviation is this much of its mean.
 UNSTEADY = 0.25
-WHILE = {
-    Cause.HOST: "is the host's work outside CUDA",
-    Cause.LAUNCH: "is launching",
-    Cause.SYNC: "is synchronising",
-    Cause.COPY: "is copying",
-    Cause.ALLOCATOR: "is allocating",
-    Cause.QUEUE: "passes with work already queued",
-}
 
 
 def launch_bound(merged: Merged) -> Iterator[Finding]:
@@ -42,7 +33,7 @@ def launch_bound(merged: Merged) -> Iterator[Finding]:
         else:
             severity, impact = "warning", impact_of(workload, mean_us(workload, "idle_us"), True)
             typical = f"the mean step, and {_usually_idle(workload):.0%} of a typical one"
-            text += f"{typical if is_skewed(workload) else 'each step'}. {_causes(world, workload)}"
+            text += f"{typical if is_skewed(workload) else 'each step'}."
         if idle[1:]:
             text += f" {len(idle)} of {len(world.workloads)} workloads idle over {LARGE_IDLE:.0%}."
         yield Finding(
@@ -125,12 +116,6 @@ def _on_the_host(workload: Workload) -> str:
     steps = workload.times["runs"].sum()
     calls = [f"{duration(us / steps)} in {name}" for name, us in times_us.most_common(2)]
     return f" Per step, the mean rank spends {' and '.join(calls)}." if calls else ""
-
-
-def _causes(world: World, workload: Workload) -> str:
-    causes_us, idle_us = idle_of(workload).causes_us, mean_us(workload, "idle_us")
-    leading = [(cause, us / idle_us) for cause, us in causes_us.items() if us >= 0.1 * idle_us]
-    return f"Of that, {', '.join(f'{share:.0%} {WHILE[cause]}' for cause, share in leading)}."
 
 
 def _usually_idle(workload: Workload) -> float:
