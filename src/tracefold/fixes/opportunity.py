@@ -21,7 +21,7 @@ from tracefold.job.world import Workload
 from tracefold.timeline.model import Site
 
 NAME_WIDTH = 40
-NOWHERE = "under no range"
+NOWHERE = "outside named ranges"
 SURE_ENOUGH = 0.2  # the width of a range, as a share of the gain
 
 
@@ -122,8 +122,7 @@ class Opportunity(ABC):
         return structs.replace(impact, is_named=self.is_named)
 
     def where(self, most: int | None = None) -> str:
-        texts = [place_text(site) for site in self.sites[:most]]
-        *others, last = [text for text in texts if text != NOWHERE] or texts[:1]
+        *others, last = map(place_text, self.sites[:most])
         places = f"{', '.join(others)} and {last}" if others else last
         return f"{places} on {rank_list(self.ranks, 4)}" if self.ranks else places
 
@@ -143,6 +142,8 @@ class AcrossRanks(Opportunity):
 
 def place_text(site: Site) -> str:
     line = f"at {site.source}" if site.source else site.origin
+    if not site.source and len(set(site.between)) == 1:
+        line = f"between two calls of {site.between[0]}"
     under = f'under "{short_path_text(site.path)}"' if site.path else "" if line else NOWHERE
     return " ".join(filter(None, [under, line]))
 

@@ -147,7 +147,8 @@ def outside_steps(folded: Folded) -> Iterator[Finding]:
             text = f"{share:.0%} of the GPU time comes before the first step, and is left out."
             yield Finding("set_up", "info", text)
         ignored |= sets_up
-    outside = (rank.places.step == NONE) & ~ignored
+    # Events that have no launch have a finding of their own.
+    outside = (rank.places.step == NONE) & ~ignored & (rank.unit.origins.launch_thread != NONE)
     if (share := folded.share(outside, ~ignored)) <= NOTABLE_SHARE:
         return
     outermost, name = encode(without_numbers(path[0]) if path else "" for path in rank.paths)
