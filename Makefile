@@ -10,8 +10,8 @@ BOKEHJS := src/tracefold/render/web/vendor/bokehjs
 
 run: $(VENV)/installed
 	$(BIN)/snakemake --cores all --keep-going --quiet rules
-	@echo "An unchanged training script: $(CURDIR)/results/llama_training/index.html"
-	@echo "Report: $(CURDIR)/results/decode_graph/index.html"
+	@echo "Report: $(CURDIR)/results/gpt2/index.html"
+	@echo "Its fixes, measured: $(CURDIR)/results/gpt2/trials.html"
 	@echo "All results: $(CURDIR)/results/index.html"
 
 test: $(VENV)/installed-dev

@@ -2,6 +2,10 @@
 # Paths are relative to the folder in which the workflow runs.
 
 experiments:
+  # `tracefold profile --try -- python gpt.py` on an H200: the capture, and its trials.
+  gpt2:
+    traces: examples/gpt2
+
   # examples/pytorch/train.py on an H200. The script has no ranges: the capture added them.
   llama_training:
     traces: examples/llama_training

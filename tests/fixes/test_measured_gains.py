@@ -59,7 +59,7 @@ def test_a_fix_that_is_made_or_would_not_show_is_not_offered(name, left, reporte
     assert set(reported(name).table("opportunities").kind) & REWRITES == left
 
 
-def test_attention_that_checkpointing_runs_again_is_priced_as_measured(tmp_path, nsys):
+def test_attention_that_checkpointing_runs_again_is_priced_as_measured(tmp_path):
     gains_us = (
         run_report(OWN / "llama", folder=tmp_path).table("opportunities").set_index("kind").gain_us
     )
@@ -67,7 +67,7 @@ def test_attention_that_checkpointing_runs_again_is_priced_as_measured(tmp_path,
         assert gains_us[kind] / 1000 == pytest.approx(gain_ms, rel=0.15), kind
 
 
-def test_a_host_that_the_gpu_hides_still_bounds_the_gains(tmp_path, nsys):
+def test_a_host_that_the_gpu_hides_still_bounds_the_gains(tmp_path):
     """With either fix the kernels take under 17 ms, and the step was measured at 35 to 44."""
     table = run_report(OWN / "mobilenet", folder=tmp_path).table("opportunities").set_index("kind")
     assert table.predicted_us[["channels_last", "compile"]].between(27_000, 44_000).all()

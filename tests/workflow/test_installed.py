@@ -36,6 +36,7 @@ def test_init_and_run_report_the_example(installed, tmp_path):
     assert done.returncode == 0, done.stderr
     assert (tmp_path / "results/decode_graph/report_np4_rank3.csv").exists()
     assert "backward" in (tmp_path / "results/llama_training/report_np1_rank0.csv").read_text()
+    assert "bf16+optimizer+compile" in (tmp_path / "results/gpt2/trials.csv").read_text()
 
 
 def test_as_a_snakemake_module(installed, tmp_path):

@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
+from pathlib import Path
 from typing import ClassVar
 
 import msgspec
 
 from tracefold.core.versioned import Receipt
+from tracefold.traces.receipt import FILE_NAME, CaptureReceipt
 
 Kinds = tuple[str, ...]
 """A set of changes, in the order of `KINDS`. Empty for the program as it is."""
@@ -118,3 +120,16 @@ class TrialsReceipt(Receipt, frozen=True, kw_only=True):
     trials: list[Trial]
     ladder: Ladder | None
     """None while the search goes on."""
+
+
+def trials_folder(capture: Path) -> Path:
+    return capture.parent / f"{capture.name}.trials"
+
+
+def stored_trials(capture: Path) -> TrialsReceipt | None:
+    """Of the capture in that folder. None also for those of an earlier capture."""
+    stored = TrialsReceipt.find(trials_folder(capture) / FILE_NAME)
+    of_capture = stored and CaptureReceipt.find(capture / FILE_NAME)
+    return (
+        stored if stored and of_capture and stored.capture_started == of_capture.started else None
+    )

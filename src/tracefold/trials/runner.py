@@ -39,6 +39,8 @@ from tracefold.trials.records import (
     TrialPlan,
     TrialsReceipt,
     TrialVerdict,
+    stored_trials,
+    trials_folder,
 )
 from tracefold.trials.search import NoBaseline, search
 from tracefold.trials.words import trial_line
@@ -64,27 +66,12 @@ def asked_for(keys: TrialKeys) -> TrialPlan:
     )
 
 
-def trials_folder(capture: PlannedCapture) -> Path:
-    return capture.folder.with_suffix(".trials")
-
-
 def receipt_copy(capture: PlannedCapture) -> Path:
     return capture.folder.with_suffix(".trials.json")
 
 
-def stored_trials(capture: PlannedCapture) -> TrialsReceipt | None:
-    """None also for those of an earlier capture."""
-    stored, of_capture = (
-        TrialsReceipt.find(trials_folder(capture) / FILE_NAME),
-        store.stored_receipt(capture),
-    )
-    return (
-        stored if stored and of_capture and stored.capture_started == of_capture.started else None
-    )
-
-
 def are_done(capture: PlannedCapture, asked: TrialPlan) -> bool:
-    stored = stored_trials(capture)
+    stored = stored_trials(capture.folder)
     return bool(stored and stored.ladder and stored.asked == asked)
 
 
@@ -96,9 +83,9 @@ def run_trials(
     say: Callable[[str], None],
     is_forced: bool = False,
 ) -> None:
-    folder = trials_folder(capture)
+    folder = trials_folder(capture.folder)
     with store.exclusive(capture):
-        if is_forced or not (stored := stored_trials(capture)):
+        if is_forced or not (stored := stored_trials(capture.folder)):
             shutil.rmtree(folder, ignore_errors=True)
             stored = None
         if not are_done(capture, asked):
@@ -129,7 +116,7 @@ class Runner:
 
     @property
     def folder(self) -> Path:
-        return trials_folder(self.capture).absolute()
+        return trials_folder(self.capture.folder).absolute()
 
     def search(self, gains_us: Mapping[str, float]) -> None:
         self.of_capture = CaptureReceipt.read(self.capture.folder / FILE_NAME)
@@ -141,7 +128,7 @@ class Runner:
             raise InputError(
                 f"the trials of {self.capture.name} failed, since the unchanged program could not "
                 f"be timed. {trial.cause or 'It has too few steps.'}\n"
-                f"Its logs are in {trials_folder(self.capture) / trial.order.name}."
+                f"Its logs are in {trials_folder(self.capture.folder) / trial.order.name}."
             ) from None
 
     def _measure(self, order: TrialOrder, limit_s: int) -> Trial:

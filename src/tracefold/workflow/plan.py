@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from tracefold.capture.plan import PlannedCapture, planned_captures
@@ -18,6 +19,7 @@ from tracefold.results.outputs import BENCHMARK, COMPARISON, OVERVIEW, ROOFLINE,
 from tracefold.steps.labels import load_labels
 from tracefold.traces.discover import REPORT, find_traces, format_of
 from tracefold.traces.receipt import FILE_NAME
+from tracefold.trials.records import stored_trials, trials_folder
 
 
 @dataclass(frozen=True)
@@ -41,18 +43,12 @@ class Planned:
     variant: Variant
     roof: RoofOptions
 
-    @property
+    @cached_property
     def stored_trials(self) -> list[Path]:
         """Of `traces` that are captures: the receipts of the trials that lie beside them."""
-        stored = (
-            each for shard in self.shards.values() if not shard.capture for each in shard.traces
-        )
-        found = (
-            own.with_name(f"{own.name}.trials") / FILE_NAME
-            for own in {t.parent for t in stored}
-            if own.name
-        )
-        return sorted(filter(Path.exists, found))
+        shards = (shard for shard in self.shards.values() if not shard.capture)
+        folders = sorted({trace.parent for shard in shards for trace in shard.traces})
+        return [trials_folder(own) / FILE_NAME for own in folders if stored_trials(own)]
 
     def records(self, rule: str, shard: str) -> Path:
         """The output of a shard's job."""

@@ -17,8 +17,8 @@ from tracefold.core.files import private_json, write_text
 from tracefold.core.text import printable
 from tracefold.results.outputs import TRIALS
 from tracefold.traces.receipt import FILE_NAME
-from tracefold.trials.records import Kinds, TrialPlan, TrialsReceipt
-from tracefold.trials.runner import are_done, asked_for, receipt_copy, run_trials, trials_folder
+from tracefold.trials.records import Kinds, TrialPlan, TrialsReceipt, trials_folder
+from tracefold.trials.runner import are_done, asked_for, receipt_copy, run_trials
 from tracefold.trials.words import budget_line
 from tracefold.workflow.analysis import AnalysisJobs
 from tracefold.workflow.jobs import Job, one_of
@@ -73,7 +73,7 @@ class TrialJobs:
 
     def receipt(self, capture: PlannedCapture) -> Path:
         is_there = self.is_due(capture) or receipt_copy(capture).exists()
-        return receipt_copy(capture) if is_there else trials_folder(capture) / FILE_NAME
+        return receipt_copy(capture) if is_there else trials_folder(capture.folder) / FILE_NAME
 
     def of_variant(self, wildcards: Any) -> list[PlannedCapture]:
         return [each for each in self.captures.values() if each.variant == wildcards.experiment]
@@ -102,7 +102,7 @@ class TrialJobs:
         return LadderJob(
             self.config.results / wildcards.experiment / TRIALS.always[0],
             self.analysis.report_job(wildcards),
-            [trials_folder(capture) / FILE_NAME for capture in self.of_variant(wildcards)]
+            [trials_folder(capture.folder) / FILE_NAME for capture in self.of_variant(wildcards)]
             or self.analysis.experiments[wildcards.experiment].stored_trials,
         )
 
