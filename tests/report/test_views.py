@@ -165,6 +165,7 @@ def test_users_text_stays_text_everywhere(browser, tmp_path):
         open_view(page, "timeline")
         assert hover_chart(page, "#timeline", 5, 0).startswith(HOSTILE[0])
         open_view(page, "summary")
+        page.evaluate("document.querySelector('#findings details')?.setAttribute('open', '')")
         page.locator(".findings li:has-text('is a straggler')").get_by_text("Ranks →").click()
         page.click(":focus td:last-child a")
         page.click(".marked td")

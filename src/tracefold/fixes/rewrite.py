@@ -48,7 +48,11 @@ class Rewrite(Opportunity):
     @property
     def is_at_most(self) -> bool:
         """What it gains beyond its kernels' time is the host's, which a profiler stretches."""
-        return self.is_under_profiler and self.gain_ns > MOSTLY_HOST * self.gpu_saved_ns
+        return self.is_under_profiler and self.is_mostly_host
+
+    @property
+    def is_mostly_host(self) -> bool:
+        return bool(self.gain_ns > MOSTLY_HOST * self.gpu_saved_ns)
 
     @property
     def fault(self) -> tuple[object, ...]:

@@ -88,7 +88,8 @@ class Compile(Rewrite):
         ]
         return Advice(
             f"{kernels} take {taken(light)}, and hand their results to each other through memory."
-            + "".join(cause for cause, _ in also),
+            + "".join(cause for cause, _ in also)
+            + " The GPU also waits for the host to launch them." * self.is_mostly_host,
             f"Compile the model, with its loss. That fuses them{''.join(verb for _, verb in also)}"
             f"{',' * bool(also)} and changes rounding a little. The first step takes a minute or "
             "so.",

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from tracefold.core.findings import Finding, rank_list
+from tracefold.fixes.kinds.stragglers import Stragglers
 from tracefold.job.experiment import Merged
 from tracefold.job.groups import RowKey
 from tracefold.job.world import World
@@ -29,6 +30,7 @@ def first_screen(
     merged: Merged, findings: Sequence[Finding], stories: Sequence[Story], in_full: Sequence[Story]
 ) -> dict[str, Any]:
     others = stories[0].other_findings(findings)
+    shown = shown_findings(others)
     listed = {(s.world.world_size, s.workload.title): s for s in stories[:MAX_WORKLOADS]}
     places = [(world.world_size, p.title) for world in merged.worlds for p in world.workloads]
     return {
@@ -40,8 +42,8 @@ def first_screen(
         "workloads": [listed[key] for key in places if key in listed],
         "workloads_left_out": len(places) - len(listed),
         "most_fixes": MOST_FIXES,
-        "warnings": [each for each in shown_findings(others) if each.severity != "info"],
-        "notes": [each for each in shown_findings(others) if each.severity == "info"],
+        "warnings": [each for each in shown if not _is_note(stories[0], each)],
+        "notes": [each for each in shown if _is_note(stories[0], each)],
         "findings_left_out": len(others[MAX_FINDINGS:]),
         "links": partial(evidence_links, stories=in_full),
         "fix_link": fix_link,
@@ -49,6 +51,13 @@ def first_screen(
         "kernel_link": _kernel_link,
         "shared_sizes": {world.world_size for world in merged.worlds if world.shares_a_gpu},
     }
+
+
+def _is_note(story: Story, finding: Finding) -> bool:
+    """So is more on a straggler that a fix names."""
+    named = (fix.ranks for fix in story.first_fixes if isinstance(fix, Stragglers))
+    is_told = finding.kind == "straggler" and any(finding.rank in own for own in named)
+    return finding.severity == "info" or (is_told and story.is_about(finding))
 
 
 def _kernel_link(story: Story, row: RowKey) -> str:

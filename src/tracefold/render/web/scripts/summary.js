@@ -8,7 +8,7 @@ import { stepOf } from "./step.js";
 import { ownTimesOf, tableOf } from "./tree.js";
 
 const LARGEST_ROWS = 8;
-const LEAST_SHARE = 0.0005;
+const LEAST_SHARE = 0.01;
 
 export function showSummary(container, place) {
   const step = DATA.steps.indexOf(stepOf(place));
@@ -23,9 +23,8 @@ function showLargest({ world, workload: index, title }) {
   const workload = table.workloads.findIndex((each) => each.title === title);
   const alike = Map.groupBy(table.rows, (row) => JSON.stringify([row.plainPath, row.label]));
   const items = [...alike].map(([focus, rows]) => ({ focus, rows, us: ownTimesOf(table, rows)[workload] }));
-  const kernelsUs = ownTimesOf(table, table.rows)[workload];
   const largest = items
-    .filter(({ us }) => us > LEAST_SHARE * kernelsUs)
+    .filter(({ us }) => us > LEAST_SHARE * table.stepUs[workload])
     .sort((a, b) => b.us - a.us)
     .slice(0, LARGEST_ROWS);
 
