@@ -1,5 +1,6 @@
 """Predictions against fixes that were made by hand, and timed by the host's clock on an H100."""
 
+import re
 from functools import cache
 from pathlib import Path
 
@@ -114,7 +115,7 @@ def test_work_without_a_formula_is_ranked_by_its_time(reported):
     """Scattering and its gradient are over half of this step."""
     table = reported("zoo/gnn").table("opportunities")
     rows = table[table.kind == "kernel"]
-    assert [advice.split()[0] for advice in rows.advice] == [
+    assert [re.search(r"\w+_\w*", advice)[0] for advice in rows.advice] == [
         "index_select_backward",
         "scatter_add_",
     ]
