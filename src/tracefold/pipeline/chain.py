@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
-from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,15 +11,14 @@ import msgspec
 
 from tracefold.core.files import from_builtins, private_json
 from tracefold.core.memo import recall, remember
-from tracefold.core.parallel import on_standby
 from tracefold.core.stamps import code_version, files_stamp, short_hash
 from tracefold.efficiency.roofline.ceilings import ceilings_in
 from tracefold.efficiency.roofline.roofs import RoofOptions
 from tracefold.job.context import Context
 from tracefold.pipeline.analyze import analyze_traces, with_agreed_stalls, with_labelled_trace
-from tracefold.pipeline.warm_up import chores, import_figures
+from tracefold.pipeline.drawing import drawing
+from tracefold.pipeline.warm_up import chores
 from tracefold.rank.record import Record
-from tracefold.rank.summary import load_summary
 from tracefold.results.manifest import MANIFEST, read_manifest, write_manifest
 from tracefold.results.outputs import (
     REPORT,
@@ -100,16 +98,13 @@ def report_records(
         # Or a gate would judge the last good traces for these.
         write_manifest(folder, msgspec.structs.replace(last, complete=False))
     records = with_agreed_stalls(records, context.settings, Cache(folder), jobs)
-    summaries = (Path(part.summary) for each in records for part in each.parts if part.summary)
-    draws = jobs > 1 and any(load_summary(first).info.work_rows for first in islice(summaries, 1))
-    # Importing matplotlib takes as long as the merge and the fixes of a usual trace.
-    with on_standby(import_figures, jobs if draws else 1, "drawing the roofline") as draw:
+    with drawing(records, Cache(folder), context.name, jobs) as roofline:
         from tracefold.report.contents import make_report
         from tracefold.report.write import write_results
 
-        report = make_report(records, context, roof)
+        report = make_report(records, context, roof, on_roofline=roofline.start)
         with REPORT.claim(folder, _varying_files(report)):
-            write_results(folder, report, jobs, draw)
+            write_results(folder, report, jobs, roofline.files)
     return report
 
 

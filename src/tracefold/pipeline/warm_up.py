@@ -8,6 +8,7 @@ from pathlib import Path
 
 from tracefold.core.gpus import load_gpus
 from tracefold.core.stamps import code_version
+from tracefold.pipeline.drawing import import_figures
 from tracefold.traces.discover import JSON, format_of
 from tracefold.traces.kineto.file import CannotUnpack, read_head
 
@@ -37,8 +38,3 @@ def _get_ready_to_draw(trace: Path) -> None:
         with suppress(OSError, CannotUnpack):
             if b'"Input Dims"' in read_head(trace):
                 import_figures()
-
-
-def import_figures() -> None:
-    import_module("tracefold.efficiency.roofline.figures.roofline")
-    import_module("tracefold.efficiency.layers.output")

@@ -1,6 +1,6 @@
 """All that a report says, ready to be written."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from tracefold.core.findings import Finding
@@ -40,13 +40,15 @@ def make_report(
     context: Context,
     roof: RoofOptions | None,
     selections: Sequence[FixSelection] = (),
+    on_roofline: Callable[[LayerRoofline | None], object] = lambda _: None,
 ) -> Report:
+    """`on_roofline` is told of it before the replays, so that it can be drawn meanwhile."""
     roof = roof or RoofOptions()
     graphs, layers, sampled = RankGraphs(), LayerWork(), SampledRanks()
     work = StepWork(roof, context.settings.module is None)
     readers = graphs.read, layers.read, sampled.read, work.read
     merged = merge_experiment(records, context, joined_summary, readers)
-    roofline = merge_layers(layers, roof)
+    on_roofline(roofline := merge_layers(layers, roof))
     replays = replay_worlds(
         merged.worlds, graphs, context.changes, _savings(roofline), roof, selections
     )

@@ -1,6 +1,7 @@
 """Writes an experiment's results folder."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import shutil
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -8,12 +9,11 @@ import msgspec
 
 from tracefold import __version__
 from tracefold.core.columns import Array
-from tracefold.core.files import write_csv, write_json, write_text
+from tracefold.core.files import atomic, write_csv, write_json, write_text
 from tracefold.core.memo import recall, remember
-from tracefold.core.parallel import HandOver, in_background, map_with_progress
+from tracefold.core.parallel import in_background, map_with_progress
 from tracefold.core.settings import Settings
 from tracefold.core.stamps import code_version, digest, short_hash
-from tracefold.efficiency.layers.output import write_layers
 from tracefold.efficiency.mfu.output import with_mfu, write_efficiency
 from tracefold.fixes.tables import idle, opportunities, plan, whatif
 from tracefold.fixes.tables import ranks as ranks_table
@@ -47,10 +47,10 @@ WORTH_A_WORKER_BYTES = 500_000  # of summaries
 BYTES_AT_ONCE = 16_000_000
 
 
-def write_results(folder: Path, report: Report, jobs: int, draw: HandOver) -> None:
+def write_results(folder: Path, report: Report, jobs: int, drawn: Callable[[], list[Path]]) -> None:
     """Replace the folder's earlier results, and leave every other file in it alone.
 
-    `draw` takes over the roofline's files.
+    `drawn` waits for the roofline's files, which are made elsewhere.
     """
     merged = report.merged
     last = earlier_manifest(folder)
@@ -90,8 +90,12 @@ def write_results(folder: Path, report: Report, jobs: int, draw: HandOver) -> No
 
     cores = jobs if sum(rank.summary.stat().st_size for rank in ranks) > WORTH_A_WORKER_BYTES else 1
     with in_background(write_ranks, cores, "writing the ranks' tables") as of_ranks:
-        of_layers = draw(partial(write_layers, folder, report.roofline, merged.context.name))
-        files += _write_merged(folder, report) + of_layers() + of_ranks()
+        files += _write_merged(folder, report)
+        for made in drawn():
+            with atomic(folder / made.name) as scratch:
+                shutil.copyfile(made, scratch)
+            files.append(made.name)
+        files += of_ranks()
 
     for name in set(earlier) - set(files):
         (folder / Path(name).name).unlink(missing_ok=True)
