@@ -11,6 +11,8 @@ from support.tools import DATA, sample
 from tracefold.cli.main import main
 from tracefold.memory.batch import growth_of, largest_batch
 from tracefold.memory.blocks import BEYOND_PEAK, blocks_of
+from tracefold.memory.checkpointing import checkpoints, without_checkpoints
+from tracefold.memory.failure import report_out_of_memory
 from tracefold.memory.peak import peak_of
 from tracefold.memory.stored import files_by_rank, read_recorded
 
@@ -67,6 +69,36 @@ def test_the_largest_batch_is_at_most_a_tenth_below_that_found_by_trying(name, l
     assert 0.9 * found <= largest_batch(growth_of(recorded(name, label)[0])).largest <= found
 
 
+def test_a_step_that_was_not_recorded_sets_the_peak():
+    """The seventh has longer sequences."""
+    peak = recorded("varied")[1]
+    assert peak.size_bytes == 2_153_261_568 and peak.kinds()["unknown"] == peak.unrecorded_bytes > 0
+
+
+def test_blocks_that_wait_for_another_stream_are_no_part_of_the_peak():
+    """FSDP's first version frees so. The figure is the allocator's own, in this capture."""
+    peak = recorded("fsdp1")[1]
+    assert (peak.size_bytes, peak.unrecorded_bytes) == (940_600_320, 0)
+
+
+def test_checkpointing_against_runs_with_and_without_it():
+    best = checkpoints(recorded("gpt")[0])[0]
+    assert best.name == "blocks.*"
+    assert best.saved_bytes == pytest.approx(GPT_PEAK - 3_346_630_144, rel=0.01)
+    assert 1 <= without_checkpoints(recorded("lora_1024")[0]).curve().max() / 3_399_496_192 < 1.1
+    assert without_checkpoints(recorded("gpt")[0]) is None
+
+
+def test_running_out_in_a_timed_step_shows_an_earlier_one(tmp_path):
+    capture = shutil.copytree(RECORDS / "out_of_memory", tmp_path / "np1.failed")
+    told = report_out_of_memory(capture, "late", 1)
+    assert "failed in 1.layers.2.self_attn" in told and "1.layers.*.self_attn holds most" in told
+    assert (
+        pd.read_csv(capture / "memory.csv").groupby("kind")["bytes"].sum()["weights"] == 219_292_928
+    )
+    assert report_out_of_memory(RECORDS / "gpt", "fits", 1) is None
+
+
 @pytest.fixture(scope="module")
 def gpt(tmp_path_factory, nsys):
     return run_report(RECORDS / "gpt", folder=tmp_path_factory.mktemp("gpt"))
@@ -96,6 +128,15 @@ def test_the_gate_holds_a_limit(gpt, tmp_path, more, limit, status):
     assert main(list(map(str, words))) == status
     compared = pd.read_csv(tmp_path / "diff/diff_totals.csv")
     assert compared["base_peak_memory_bytes"].item() == GPT_PEAK
+
+
+def test_the_fix_that_needs_memory_says_that_it_is_there(report, nsys, tmp_path):
+    """The trace and the record are of one program, from two captures."""
+    capture = shutil.copytree(sample("traces/zoo/lora"), tmp_path / "lora")
+    capture.chmod(0o755)
+    shutil.copytree(RECORDS / "lora_1024/memory", capture / "memory")
+    fixes = report(capture).table("opportunities").set_index("kind")
+    assert fixes["fits_memory"].dropna().to_dict() == {"recomputation": True}
 
 
 def test_a_damaged_record_costs_only_the_memory(report, gpt, tmp_path):

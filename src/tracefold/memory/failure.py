@@ -16,6 +16,8 @@ from tracefold.memory.view import MemoryView, parts_text, place_text
 from tracefold.render.pages import write_page
 from tracefold.results.outputs import PAGE
 
+# Of the limit. With less, one of the next requests would fail anyway.
+LARGE_CACHE = 0.1
 FRAGMENTED = (
     "The allocator's cache would have held the request, but not in one piece: try "
     "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True."
@@ -68,8 +70,8 @@ def _sentences(step: RecordedStep, peak: Peak) -> Iterator[str]:
     yield f"Held: {parts_text(peak)}"
     if 2 * peak.kinds().get("unknown", 0) < peak.size_bytes:
         yield from (f"Of the layers, {_holder(layer)}" for layer in peak.layers()[:1])
-    unused = step.limit_bytes - peak.size_bytes
-    if step.request_bytes and step.request_bytes < unused and not step.is_expandable:
+    least = max(step.request_bytes or step.limit_bytes, LARGE_CACHE * step.limit_bytes)
+    if peak.kinds().get("cache", 0) > least and not step.is_expandable:
         yield FRAGMENTED
 
 

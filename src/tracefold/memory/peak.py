@@ -8,13 +8,14 @@ from typing import NamedTuple
 import numpy as np
 
 from tracefold.core.columns import Array
+from tracefold.core.findings import path_text
 from tracefold.layers.names import BACKWARD, common_path
 from tracefold.memory.blocks import BEYOND_PEAK, CODE, KINDS, OPTIMIZER, Blocks
-from tracefold.memory.stored import Layers, RecordedMemory
+from tracefold.memory.stored import Layers, RecordedMemory, RecordedStep
 from tracefold.rank.allocated import highest_points
 
-# Within this, the recorded step is the one that set the allocator's mark.
-SAME_PEAK = 0.002
+# Within these, the recorded step is the one that set the allocator's mark.
+SAME_PEAK, MOST_ROUNDING = 0.002, 0.02
 
 
 class Share(NamedTuple):
@@ -74,15 +75,20 @@ def layer_of(path: Layers) -> Layers:
     return path[:1] + path[1:][-1:]
 
 
+def name_of(layer: Layers, with_model: bool = False) -> str:
+    """A number alone, as in a Sequential, would not be read as a name."""
+    return path_text(layer) if with_model or not re.search("[a-z]", layer[-1], re.I) else layer[-1]
+
+
 def repeats_of(layers: set[Layers]) -> dict[Layers, tuple[str, int]]:
     """The name that each shares with its repeats, as `blocks.*.mlp.0`, and how many those are."""
     outer = {path[-1][: dot.start()] for path in layers for dot in re.finditer(r"\.", path[-1])}
     alike = defaultdict(set)
     for path in layers:
         alike[path[0], re.sub(r"\d+\.", "*.", path[-1] + "." * (path[-1] in outer))].add(path)
-    first = -1 if len({path[0] for path in layers}) == 1 else 0
+    has_several = len({path[0] for path in layers}) > 1
     return {
-        path: (" / ".join(common_path(own)[first:]), len(own))
+        path: (name_of(common_path(own), has_several), len(own))
         for own in alike.values()
         for path in own
     }
@@ -91,18 +97,23 @@ def repeats_of(layers: set[Layers]) -> dict[Layers, tuple[str, int]]:
 def peak_of(blocks: Blocks, recorded: RecordedMemory) -> Peak:
     """The history has sizes as requested. Only the allocator's marks have them as allocated."""
     step = blocks.step
-    run = recorded.high_water or (0, 0)
-    size, requested = step.requested_bytes + step.rounding_bytes, step.requested_bytes
-    if recorded.higher.get(step.label, (0, 0))[1] > (1 + SAME_PEAK) * requested:
-        size, requested = recorded.higher[step.label]
-    if abs(run[1] - requested) <= SAME_PEAK * requested:
-        size = max(run[0], requested)
-    beyond = requested - step.requested_bytes
+    size, beyond = step.requested_bytes + step.rounding_bytes, 0
+    if (higher := recorded.higher.get(step.label)) and not _is_its_mark(step, higher):
+        size, beyond = max(size, higher[0]), max(min(higher) - step.requested_bytes, 0)
+    for mark in filter(None, (recorded.high_water, higher)):
+        if not beyond and _is_its_mark(step, mark):
+            size = mark[0]
     moment = int(blocks.curve().argmax()) - 1
-    more = {"unknown": beyond, "rounding": size - requested}
+    more = {"unknown": beyond, "rounding": size - step.requested_bytes - beyond}
     place = blocks.paths[blocks.place[moment]]
     shares = _shares(blocks, moment, more)
     return Peak(size, shares, place, step.limit_bytes, beyond)
+
+
+def _is_its_mark(step: RecordedStep, mark: tuple[int, int]) -> bool:
+    """The mark as requested also counts freed blocks that another stream may still use."""
+    allocated, requested = (size / (step.requested_bytes or 1) for size in mark)
+    return allocated >= 1 and (abs(requested - 1) <= SAME_PEAK or allocated <= 1 + MOST_ROUNDING)
 
 
 def at_failure(blocks: Blocks) -> Peak:

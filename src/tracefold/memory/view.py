@@ -11,7 +11,7 @@ from tracefold.core.findings import duration, memory_size, path_text, rate
 from tracefold.layers.names import BACKWARD
 from tracefold.memory.blocks import BEYOND_PEAK, KINDS
 from tracefold.memory.merge import WorkloadMemory
-from tracefold.memory.peak import LayerShare, MemoryCurve, Peak, layer_of, phase_of
+from tracefold.memory.peak import LayerShare, MemoryCurve, Peak, layer_of, name_of, phase_of
 
 MOST_LAYERS = 8
 NOTABLE, LEAST_SHARE = 1.01, 0.002
@@ -69,7 +69,7 @@ def view_of(memory: WorkloadMemory) -> MemoryView | None:
 def place_text(path: tuple[str, ...]) -> str:
     """After a space, or empty."""
     if layer := layer_of(path):
-        return f" in {layer[-1]}" + f" ({BACKWARD})" * (phase_of(path) == BACKWARD)
+        return f" in {name_of(layer)}" + f" ({BACKWARD})" * (phase_of(path) == BACKWARD)
     return f" in {path_text(path)}" * bool(path)
 
 

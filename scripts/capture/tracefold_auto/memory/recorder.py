@@ -228,7 +228,7 @@ class Memory:
         """Returns the fullest GPU. Steps that were not recorded may have been larger."""
         before, self.high_water = self.high_water, self.allocator.high_water()
         has_steady_mark = any(not step["is_first"] for step in self.written["steps"].values())
-        if self.high_water[1] > before[1] and len(self.unrecorded) == 1 and has_steady_mark:
+        if self.high_water[0] > before[0] and len(self.unrecorded) == 1 and has_steady_mark:
             self.written["higher"][self.unrecorded.pop()] = self.high_water[:2]
         self.unrecorded.clear()
         # The program may reset it.
