@@ -5,7 +5,7 @@ The expected lines and sizes are read off their programs. See tests/data/traces/
 
 import pytest
 from support.reports import edited, trace, traces
-from support.tools import DATA
+from support.tools import DATA, ROOT
 
 from tracefold.core.findings import short_path_text
 
@@ -51,9 +51,21 @@ def test_a_graph_from_the_skipped_steps_has_layers_and_flops(report):
     assert set(gemms.path) == {*layers, *(f"backward / {layer}" for layer in layers)}
     # The first layer's input needs no gradient.
     assert outcome.table("efficiency").model_flops[0] == 2 * 64 * 256 * (2 * 256 + 3)
+    program = (ROOT / "examples/pytorch/graphs.py").read_text().splitlines()
+    [line] = {int(source.split("(")[1].split(")")[0]) for source in gemms.source}
+    assert "model(x)" in program[line - 1]
 
 
-def test_such_a_graph_gets_no_layers_if_its_clock_is_lost(report, tmp_path):
+def test_a_fused_kernel_lists_its_modules_and_gains_no_level(report, tmp_path):
+    sql = """INSERT INTO NVTX_EVENTS (start, end, eventType, globalTid, text)
+        SELECT start + 1, end - 1, eventType, globalTid, 'tracefold fused a.1, b' FROM NVTX_EVENTS
+        WHERE text = 'tracefold range a.1'"""
+    fused = report(edited(trace("graph_break"), tmp_path, sql)).kernels.query("modules > ''")
+    assert set(fused.modules) == {"a.1, b"}
+    assert set(fused.path) == {"Net / a / a.1", "backward / Net / a / a.1"}
+
+
+def test_an_early_graph_gets_no_layers_if_its_clock_is_lost(report, tmp_path):
     first = "SELECT min(graphNodeId >> 32) FROM CUDA_GRAPH_NODE_EVENTS"
     sql = f"DELETE FROM CUDA_GRAPH_NODE_EVENTS WHERE graphNodeId >> 32 = ({first})"
     outcome = report(edited(trace("skipped_graph"), tmp_path, sql))

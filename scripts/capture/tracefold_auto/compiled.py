@@ -13,7 +13,7 @@ import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
-from functools import lru_cache, partial
+from functools import lru_cache
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
@@ -51,7 +51,7 @@ class Graph:
         self.origins, self.annotator, self.safely = origins, annotator, safely
         self.is_backward = any(origin.is_backward for origin in origins)
         self.ways: set[tuple[str, ...]] | None = None  # to the anchors
-        self.texts: dict[tuple[object, ...], list[tuple[Place, str]]] = {}  # by scope
+        self.places: dict[tuple[object, ...], list[Place]] = {}  # of each kernel, by scope
 
     def run(self) -> AbstractContextManager[Any]:
         annotator = self.annotator
@@ -70,9 +70,9 @@ class Graph:
         in_backward = here.backward and not here.backward.is_over
         shown = here.place or (here.backward.place if in_backward else OUTSIDE)
         key = (shown, scope.place, *((way, each.text) for way, each in scope.anchors.items()))
-        if key not in self.texts:
-            self.texts[key] = [self._texts(origin, scope, shown) for origin in self.origins]
-        return Run(self, self.texts[key])
+        if key not in self.places:
+            self.places[key] = [self._place(origin, scope, shown) for origin in self.origins]
+        return Run(self, self.places[key])
 
     def _scope(self, frame: FrameType | None) -> Scope | None:
         context = None
@@ -96,14 +96,14 @@ class Graph:
             setattr(context, SCOPE, scope)
         return scope
 
-    def _texts(self, origin: Origin, scope: Scope, shown: Place) -> tuple[Place, str]:
+    def _place(self, origin: Origin, scope: Scope, shown: Place) -> Place:
         """The ranges that are not open yet, and the list of a fused kernel."""
         place = OUTSIDE
         for text in dict.fromkeys((*scope.place.texts, *self._named(origin.parents, scope))):
             place = place if text in shown.texts else place.enter(text)
         fused = [text[len(RANGE) :] for text in self._named(origin.fused, scope)]
         fused[MOST_FUSED:] = [f"{len(fused) - MOST_FUSED} more"] * (len(fused) > MOST_FUSED)
-        return place, FUSED + ", ".join(fused) if fused else ""
+        return place.enter(FUSED + ", ".join(fused)) if fused else place
 
     def _named(self, names: tuple[str, ...], scope: Scope) -> Iterator[str]:
         for keys in map(_keys, names):
@@ -115,20 +115,19 @@ class Graph:
 
 
 class Run:
-    def __init__(self, graph: Graph, texts: list[tuple[Place, str]]) -> None:
-        self.graph, self.texts, annotator = graph, texts, graph.annotator
+    def __init__(self, graph: Graph, places: list[Place]) -> None:
+        self.graph, self.places, annotator = graph, places, graph.annotator
         self.nvtx, self.here, self.lines = annotator.nvtx, annotator.here, annotator.counting.lines
-        self.ranges = BackwardPass(self.nvtx, self.here)
-        self.fused = self.handle = None
+        self.ranges, self.handle = BackwardPass(self.nvtx, self.here), None
         # A graph that is recorded in parts calls a function for each.
         self.outer, self.here.compiled_run = self.here.compiled_run, self
         if self.outer:
-            self.outer.show(OUTSIDE, "")
+            self.outer.ranges.show(OUTSIDE)
         elif annotator.compilations.has_breaks:
             self.handle = self.nvtx.start(GRAPH)
 
     def __enter__(self) -> Callable[[int], None]:
-        return partial(self.graph.safely, self._reach)
+        return self._reach
 
     def __exit__(self, *_: object) -> None:
         self.graph.safely(self._end)
@@ -136,18 +135,12 @@ class Run:
     def _reach(self, kernel: int) -> None:
         if self.lines.is_on:
             self.lines.stand_in(self.graph.origins[kernel].line)
-        self.show(*self.texts[kernel])
-
-    def show(self, place: Place, fused: str) -> None:
-        if self.fused is not None:
-            self.nvtx.end(self.fused)
-        if place is not self.ranges.place:
+        if (place := self.places[kernel]) is not self.ranges.place:
             self.ranges.show(place)
-        self.fused = self.nvtx.start(fused) if fused else None
 
     def _end(self) -> None:
         self.here.compiled_run = self.outer
-        self.show(OUTSIDE, "")
+        self.ranges.show(OUTSIDE)
         if self.handle is not None:
             self.nvtx.end(self.handle)
         if self.lines.is_on:
