@@ -313,3 +313,4 @@
 - {family: reduction, label: xlaAutotuneCompare, function: "*xla_*_comparison"}
 - {family: other, label: xlaAutotuneDelay, function: "stream_executor::gpu::*DelayKernel"}
 - {family: other, label: spin_kernel, function: "at::cuda::spin_kernel"}
+- {family: elementwise, regex: '^cupy_\w+__'}

@@ -34,11 +34,11 @@ compute:
 # Shares of the bandwidth's ceiling.
 traffic:
   plain: {value: 1, source: the ceiling is theirs}
-  fused: {value: [0.6, 0.85, 1], source: "GPT-2's compiled kernels move 1.8 to 3.1 TB/s"}
+  fused: {value: [0.5, 0.85, 1], source: "GPT-2's move 1.8 to 3.1 TB/s, and those that transpose less"}
   optimizer: {value: [0.76, 0.87, 0.9], source: "fused AdamW moves 2.6 TB/s in fp32, and 2.3 in bf16"}
   cast: {value: [0.65, 0.8, 1], source: "GPT-2's casts move 1.9 TB/s to fp32, and 3.0 to bf16"}
   transpose: {value: [0.5, 0.7, 0.8], source: "ResNet-50's layout kernels"}
-  batch_norm_nhwc: {value: [0.3, 0.38, 0.55], source: "from ResNet-50's step with and without it"}
+  batch_norm_nhwc: {value: [0.18, 0.38, 0.55], source: "from the steps of ResNet-50 and a 3-D one"}
   depthwise_nhwc: {value: [0.12, 0.25, 0.45], source: estimate}
 
 factor:

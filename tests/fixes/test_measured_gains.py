@@ -1,6 +1,8 @@
 """Predictions against fixes that were made by hand, and timed by the host's clock on an H100."""
 
+import json
 import re
+import shutil
 from functools import cache
 from pathlib import Path
 
@@ -120,3 +122,23 @@ def test_work_without_a_formula_is_ranked_by_its_time(reported):
         "scatter_add_",
     ]
     assert rows.upper_bound.all() and rows.gain_us.sum() > table.step_us[0] / 2
+
+
+def test_cupy_is_told_to_fuse_its_expressions(reported):
+    first = reported("zoo/stencil").table("opportunities").iloc[0]
+    assert first.kind == "compile" and "cupy.fuse" in first.change
+
+
+def test_a_host_bound_step_gains_what_graphs_and_compiling_did(tmp_path):
+    table = run_report(OWN / "tabular", folder=tmp_path).table("opportunities")
+    assert list(table.kind[:2]) == ["graphs", "compile"] and "bf16" not in set(table.kind)
+    assert list(table.gain_us[:2] / 1000) == pytest.approx([15.1, 4.8], rel=0.15)
+
+
+def test_traced_steps_that_no_profiler_explains_predict_nothing(tmp_path):
+    """Synthetic: the untraced steps of a real capture whose host sets the pace, a tenth as long."""
+    shutil.copytree(OWN / "tabular", tmp_path / "in")
+    receipt = json.loads((tmp_path / "in/receipt.json").read_text())
+    receipt["ranks"][0]["untraced"]["steps_us"]["train"] = [2500] * 5
+    (tmp_path / "in/receipt.json").write_text(json.dumps(receipt))
+    assert run_report(tmp_path / "in", folder=tmp_path / "out").table("opportunities").empty

@@ -139,6 +139,7 @@ def test_swings_that_only_come_in_other_steps_are_no_drift():
     swings = [[10 + 3 * (-1) ** step] for step in range(25)]
     assert drift(swings[1:], swings[:-1]) == 0
     assert drift([[1.1 * loss] for (loss,) in swings], swings) == pytest.approx(0.1)
+    assert drift([[1.5], [0.5]] * 20, [[1.0]] * 40, passes=2) == pytest.approx(0.5)
     outputs = [[loss, loss] for (loss,) in swings]
     assert drift(outputs[1:], outputs[:-1]) > 0.5
 

@@ -61,7 +61,7 @@ class WatchedRun:
         if self.is_due:
             steps = self.capture.keys.steps
             which = f"steps {steps.skip + 1} to {steps.skip + steps.take}" if steps else "it all"
-            _say(f"starting the program, to trace {which}.")
+            _say(f"starting the program, to trace {which}. It writes its files as in any run.")
         else:
             _say("the command and its code are as they were, so the capture is kept (see --force).")
         write_text(SNAKEMAKE_LOG, "")

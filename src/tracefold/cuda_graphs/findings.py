@@ -41,8 +41,7 @@ def unlabelled_graphs(folded: Folded) -> Iterator[Finding]:
             "warning",
             f"{folded.share(wanting, folded.tabulated):.0%} of the kernel time is in CUDA "
             f"graphs whose kernels have no ranges, {cause} or borrow the ranges of a labelled "
-            "trace of the same model with --labels-from, such as vLLM's or SGLang's own trace of "
-            "recording the graphs.",
+            "trace of the same model with --labels-from.",
         )
         return
     matched = wanting & (rank.places.how == How.BORROWED_LABELS)

@@ -25,6 +25,8 @@ from tracefold.job.world import Workload, World
 
 # A replay that misses the measured step by more than this predicts nothing.
 MOST_ERROR = 0.1
+# Nor does one that stays so many times the untraced step, however quick its launches.
+MOST_UNEXPLAINED = 2
 
 FixSelection = Callable[[Opportunity], bool]
 
@@ -118,6 +120,9 @@ def _replayed(
         job = with_faster_host(job, baseline_ns, share, 1 / usual("factor", "profiled_host"))
         times_ns = job.times_ns(job.lengths_ns())
         baseline_ns, scale = job.step_at(times_ns), replay.step_us / job.observed_ns
+        if baseline_ns > MOST_UNEXPLAINED * 1000 * replay.step_us:
+            why = f"the traced steps took {1 / share:.0f} times as long as the untraced ones, which"
+            return replace(replay, declined=f"{why} no profiler explains. Capture more steps")
     if job.routes:
         replay = replace(replay, diagram=step_diagram(job, replay.workload.shape, times_ns))
     del times_ns

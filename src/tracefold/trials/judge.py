@@ -50,11 +50,12 @@ def standard_error_us(one: Measurement, other: Measurement, steps: int) -> float
 Losses = Sequence[Sequence[float | None]]
 
 
-def drift(losses: Losses, reference: Losses) -> float | None:
+def drift(losses: Losses, reference: Losses, passes: int = 1) -> float | None:
     """The mean relative difference. It is infinite where only `losses` is.
 
     Losses are compared by their level in each quarter of the run: unstable training, as of a GAN,
-    soon has its swings in other steps. Outputs are compared value by value.
+    soon has its swings in other steps. Each of a step's `passes` has its own level.
+    Outputs are compared value by value.
     """
     pairs = [
         (np.array(own, float), np.array(others, float))
@@ -68,7 +69,8 @@ def drift(losses: Losses, reference: Losses) -> float | None:
         return math.inf
     gaps = np.array([np.nansum(abs(own - others)) for own, others in pairs])
     if all(len(own) == 1 for own, _ in pairs):
-        starts = np.unique(np.arange(PARTS) * len(pairs) // PARTS)
+        at = np.arange(len(pairs))
+        _, part = np.unique(at * PARTS // len(pairs) * passes + at % passes, return_inverse=True)
         signed = np.nan_to_num([own[0] - others[0] for own, others in pairs])
-        gaps, sizes = abs(np.add.reduceat(signed, starts)), np.add.reduceat(sizes, starts)
+        gaps, sizes = abs(np.bincount(part, signed)), np.bincount(part, sizes)
     return float(np.mean(gaps / np.maximum(sizes, LEAST_LOSS * sizes.mean())))

@@ -114,7 +114,9 @@ class Climb:
             raise NoBaseline(first)
         if not (other := (second := self._run(TrialOrder((), self.steps, 2))).measured):
             raise NoBaseline(second)
-        self.unchanged_s, self.own_drift = second.duration_s, drift(other.losses, one.losses)
+        self.passes = max(round(len(one.losses) / len(one.steps_us)), 1)
+        self.unchanged_s = second.duration_s
+        self.own_drift = drift(other.losses, one.losses, self.passes)
         self.rungs.append(self._rung((), [one, other], drift=self.own_drift))
         self.best_us = self.unchanged_us = self.rungs[0].step_us or 0
         apart_us = self._mean_us(one) - self._mean_us(other)
@@ -188,7 +190,7 @@ class Climb:
         unstable training blows up any rounding. A further run tells how far other draws lead.
         """
         reference = self._measured(()).losses
-        found = drift(measured.losses, reference)
+        found = drift(measured.losses, reference, self.passes)
         limit = max(LEAST_DRIFT_LIMIT, OWN_DRIFTS * _finite(self.own_drift))
         if found is None or not limit < found < math.inf:
             return found, limit
@@ -197,7 +199,8 @@ class Climb:
             if not gains and REDRAWING.intersection(set(changes) - set(self.best)):
                 return found, None  # which is not worth that run
             if reseeded := self._run(TrialOrder((), self.steps, reseeds=True)).measured:
-                limit = max(limit, OWN_DRIFTS * _finite(drift(reseeded.losses, reference)))
+                by_chance = drift(reseeded.losses, reference, self.passes)
+                limit = max(limit, OWN_DRIFTS * _finite(by_chance))
         return found, limit
 
     def _run(self, order: TrialOrder) -> Trial:

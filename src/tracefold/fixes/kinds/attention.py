@@ -1,6 +1,7 @@
 """Attention as separate kernels, which keep its whole matrix of scores in memory."""
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import ClassVar, NamedTuple
@@ -24,6 +25,7 @@ FORWARD, BACKWARD = (2, 4), (5, 8)
 TILE = 64  # It computes whole tiles of so many queries.
 LAUNCHES = 3  # A call costs the host as much as so many.
 WIDEST_HEAD = 256  # for FlashAttention and cuDNN
+_SAFE_SOFTMAX = re.compile("_safe_softmax|isneginf")
 SDPA = "scaled_dot_product_attention"
 
 Runs = dict[tuple[int, int], list[int]]
@@ -81,7 +83,7 @@ _UNTOLD = Fallback(
 
 class WrittenAttention(Rewrite):
     kind = "attention"
-    lines: ClassVar = {Framework.PYTORCH: f"F.{SDPA}(q, k, v, is_causal=...)"}
+    lines: ClassVar = {Framework.PYTORCH: f"F.{SDPA}(q, k, v, is_causal=...)  # or attn_mask="}
 
     @staticmethod
     def rewrite(operations: Sequence[Operation], rates: Rates) -> Sequence[Operation]:
@@ -92,7 +94,7 @@ class WrittenAttention(Rewrite):
         if calls := list(filter(_falls_back, self.touched)):
             return _why(calls[0])
         # Only that path's softmax looks out for rows that are masked whole.
-        is_safe = (e.name == "_safe_softmax" or "isneginf" in e.site.name for e in self.touched)
+        is_safe = (_SAFE_SOFTMAX.search(each.name + each.site.name) for each in self.touched)
         return _UNTOLD if any(is_safe) else None
 
     @property

@@ -17,7 +17,7 @@ from tracefold.fixes.opportunity import Advice, rate_text, time_text
 from tracefold.fixes.rates import Rates
 from tracefold.fixes.rewrite import Rewrite, taken, where
 
-_EAGER = re.compile(r"at::native::|softmax_warp|^(void )?cudnn::(bn_|batchnorm)")
+_EAGER = re.compile(r"at::native::|softmax_warp|^(void )?cudnn::(bn_|batchnorm)|^cupy_\w+__")
 _COMPILED = re.compile(r"triton_((poi|per|red|tem)_|_?[\dcde]*$)")
 FUSED_FAMILIES = ("elementwise", "activation", "norm", "reduction", "memory")
 # How often a fused kernel passes over a tensor of its size, forward and backward.
@@ -33,7 +33,10 @@ class Compile(Rewrite):
     """The host gains as much as it has fewer kernels to launch."""
 
     kind = "compile"
-    lines: ClassVar = {Framework.PYTORCH: "model = torch.compile(model)"}
+    lines: ClassVar = {
+        Framework.PYTORCH: "model = torch.compile(model)",
+        Framework.CUPY: "@cupy.fuse()  # on a function that holds the whole expression",
+    }
 
     @staticmethod
     def rewrite(operations: Sequence[Operation], rates: Rates) -> Sequence[Operation]:
@@ -90,9 +93,11 @@ class Compile(Rewrite):
             f"{kernels} take {taken(light)}, and hand their results to each other through memory."
             + "".join(cause for cause, _ in also)
             + " The GPU also waits for the host to launch them." * self.is_mostly_host,
-            f"Compile the model, with its loss. That fuses them{''.join(verb for _, verb in also)}"
-            f"{',' * bool(also)} and changes rounding a little. The first step takes a minute or "
-            "so.",
+            "Fuse each expression into one kernel."
+            if self.framework == Framework.CUPY
+            else f"Compile the model, and the loss if it is large. That fuses them"
+            f"{''.join(verb for _, verb in also)}{',' * bool(also)} and changes rounding a little. "
+            "The first step takes a minute or so.",
         )
 
 
@@ -136,6 +141,8 @@ def _keeps_layout(operations: Sequence[Operation]) -> bool:
     """Whether Inductor's `decide_layout_opt` leaves the channels first."""
     forward = [each for each in operations if each.name == "convolution"]
     forward = [each for each in forward if len(each.shape(0)) == len(each.shape(1)) > 2]
+    if any(len(each.shape(0)) > 4 for each in forward):  # It changes that only for 2-D ones.
+        return True
     if not any(each.is_backward for each in operations):
         return 2 * total_ns(filter(_is_grouped, forward)) > total_ns(forward)
     weights = [each.shape(1) for each in forward]

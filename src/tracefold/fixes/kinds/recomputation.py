@@ -73,9 +73,7 @@ class Recomputation(Rewrite):
     def advice(self) -> Advice:
         repeats = [each for each in self.touched if _is_repeat(each)]
         main = max(repeats, key=lambda each: each.time_ns)
-        what = (
-            "GEMMs and attention" if main.operator.recomputed else f"kernels like {main.site.label}"
-        )
+        what = f"kernels like {main.site.label}"
         return Advice(
             f"checkpointing runs the forward pass again during backward: {what} are repeated "
             f"{rate_text(sum(each.calls for each in repeats))} times, for {taken(repeats)}, "
