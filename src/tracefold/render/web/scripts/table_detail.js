@@ -98,7 +98,7 @@ export function rowDetail(table, node, matches) {
           operator && el("b", operator),
           ` ${shapes} ${dtype} `,
           source && ["from ", el("code", source)],
-          modules && [" It fuses ", el("code", modules)],
+          modules && [", fusing ", el("code", modules)],
         ),
       ),
     callers.length > MAX_NAMES && hint(`${callers.length - MAX_NAMES} more operators or shapes are in kernels.parquet.`),
