@@ -100,7 +100,7 @@ def test_running_out_in_a_timed_step_shows_an_earlier_one(tmp_path):
 
 
 @pytest.fixture(scope="module")
-def gpt(tmp_path_factory, nsys):
+def gpt(tmp_path_factory):
     return run_report(RECORDS / "gpt", folder=tmp_path_factory.mktemp("gpt"))
 
 
