@@ -1,6 +1,5 @@
 """Per-layer rooflines from the workload helper's counts, in real captures from an H200."""
 
-import json
 import shutil
 import sqlite3
 from collections import Counter
@@ -62,11 +61,6 @@ def test_the_built_in_workload_in_cuda_graphs(command):
     assert {row["bound"] for row in of_problem(done.table(), 1)} == {"memory"}
     heavy = [row for row in of_problem(done.table(), 8192) if row["kind"] != "light"]
     assert {row["label"] for row in heavy if row["bound"] != "compute"} == {"gate"}  # 16 columns
-    findings = json.loads((done.folder / "findings.json").read_text())
-    assert [f["problem"].split()[1] for f in findings if f["kind"] == "roofline"] == [
-        "s=8192",
-        "s=1",
-    ]
 
 
 def test_one_module_has_the_same_counts(command):

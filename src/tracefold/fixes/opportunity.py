@@ -115,9 +115,8 @@ class Opportunity(ABC):
         return type(self), self.ranks, tuple(site.path for site in self.sites)
 
     def impact(self, workload: Workload) -> Impact:
-        """A gain that may be under half of the prediction is ranked between the two."""
-        low_ns = self.range_ns[0] if self.range_ns else self.gain_ns
-        gain_ns = (low_ns * self.gain_ns) ** 0.5 if 2 * low_ns < self.gain_ns else self.gain_ns
+        """An unsure gain counts as at most twice the low end of its range."""
+        gain_ns = min(self.gain_ns, 2 * self.range_ns[0]) if self.range_ns else self.gain_ns
         impact = impact_of(workload, float(gain_ns) / 1000, self.is_bound)
         return structs.replace(impact, is_named=self.is_named)
 
