@@ -10,8 +10,8 @@ import numpy as np
 from tracefold.core.columns import NONE, Array, encode
 from tracefold.core.repeats import unnumbered
 from tracefold.efficiency.roofline.roofs import RoofOptions
-from tracefold.fixes.operations import Operations
 from tracefold.fixes.opportunity import Opportunity
+from tracefold.fixes.traced import Operations
 from tracefold.job.breakdown import step_us
 from tracefold.job.replay.graph import JobGraph
 from tracefold.job.replay.peers import Peers
