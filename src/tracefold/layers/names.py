@@ -16,7 +16,7 @@ _VALUE = r"(?:(?<==)|(?<=: ))-?\d+(?:\.\d+)?(?:e[-+]?\d+)?(?![\w.])"
 NUMBER = re.compile(rf"0x[0-9a-f]+|{_HEX_ID}|{_VALUE}|\d+")
 _WITH_SEPARATOR = re.compile(rf"([\s_#:=.-]?#?)({NUMBER.pattern})")
 _EMIT_NVTX = re.compile(r", (?:seq|op_id|sizes|input_op_ids|stashed seq) = ")
-_XLA_FIELD = re.compile(r"(\w+)=([^,\n]*+(?:,(?!\w+=(?![^][()]*[])]))[^,\n]*+)*+)(?=,|$)")
+_NEXT_XLA_FIELD = re.compile(r",(?=\w+=(?![^][()]*[])]))")
 _XLA = re.compile(r"(?:TSL:)?([^#]*?):?#(\w+=.*)#")
 LAYER_MARKER = re.compile(r"""\{["']Module["']: ["']([^"']+)["']""")
 # Inductor names a graph by its cache key, which differs between ranks and between versions.
@@ -59,7 +59,7 @@ def plain_name(text: str) -> str:
 def xla_fields(text: str) -> tuple[str, dict[str, str]] | None:
     """The kind and the fields of `Thunk:#name=a/b,hlo_op=c#`. A comma in brackets ends no field."""
     if found := _XLA.fullmatch(text):
-        return found[1], dict(_XLA_FIELD.findall(found[2]))
+        return found[1], dict(each.split("=", 1) for each in _NEXT_XLA_FIELD.split(found[2]))
     return None
 
 
