@@ -249,7 +249,9 @@ def test_the_probe_names_a_prefix_that_fails(here):
     done = tracefold("doctor", "--profile", "local", "--probe", "mine")
     assert done.returncode == 1
     assert "no-such-runtime: command not found" in done.stdout.partition("FAIL  probe")[2]
-    assert Path(re.search(r"All logs are in (\S+)\.", done.stdout)[1], "rank0.log").exists()
+    # The first rank to fail may stop the other before that has a log.
+    logs = Path(re.search(r"All logs are in (\S+)\.", done.stdout)[1]).glob("rank?.log")
+    assert any("no-such-runtime" in log.read_text() for log in logs)
 
 
 def test_a_workstations_sweep_keeps_to_its_usual_model(monkeypatch):
