@@ -1,5 +1,6 @@
 """Workers that fail, die or are stopped hang nothing and leave nothing."""
 
+import _thread
 import os
 import signal
 import subprocess
@@ -12,17 +13,22 @@ import psutil
 import pytest
 
 from tracefold.core.parallel import map_with_progress
+from tracefold.core.signals import Stopped, stopping_on
 
 pytestmark = pytest.mark.timeout(60)
 
 BUSY = """
-import os, pathlib, time
+import os, pathlib, signal, sys, time
 from tracefold.core.parallel import map_with_progress
 from tracefold.core.signals import stopping_cleanly
 
 def work(number):
     try:
+        signal.pthread_sigmask(signal.SIG_BLOCK, missed := [signal.SIGTERM] * int(sys.argv[1]))
         os.write(1, b"%d\\n" % os.getpid())
+        if missed:  # as when it comes just before a blocking call
+            signal.sigwait(missed)
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, missed)
         time.sleep(600)
     finally:
         pathlib.Path(f"cleaned{number}").touch()
@@ -61,6 +67,13 @@ def test_the_first_items_error_is_raised_and_a_deaf_worker_is_ended(tmp_path):
     assert not psutil.pid_exists(int(next(tmp_path.iterdir()).name))
 
 
+def test_the_parent_heeds_a_signal_that_did_not_break_its_wait():
+    """`interrupt_main` marks a signal as come, and wakes nothing."""
+    later = threading.Timer(0.2, _thread.interrupt_main, [signal.SIGUSR1])
+    with pytest.raises(Stopped), stopping_on([signal.SIGUSR1]):
+        map_with_progress(time.sleep, [600, 600], 2, "", meanwhile=[later.start])
+
+
 def test_a_result_that_cannot_be_sent_is_an_error():
     with pytest.raises(TypeError, match="pickle"):
         map_with_progress(lambda _: threading.Lock(), range(2), 2, "")
@@ -75,9 +88,10 @@ def test_a_result_that_cannot_be_sent_is_an_error():
         (os.kill, signal.SIGKILL, -9),
     ],
 )
-def test_workers_clean_up_and_end_with_their_parent(send, number, status, tmp_path):
+@pytest.mark.parametrize("misses", "01")
+def test_workers_clean_up_and_end_with_their_parent(send, number, status, misses, tmp_path):
     with subprocess.Popen(
-        [sys.executable, "-c", BUSY],
+        [sys.executable, "-c", BUSY, misses],
         cwd=tmp_path,
         stdout=subprocess.PIPE,
         start_new_session=True,

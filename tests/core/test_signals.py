@@ -1,6 +1,7 @@
 """A signal stops a command wherever Python is just then."""
 
 import signal
+import threading
 import time
 
 import pytest
@@ -43,3 +44,10 @@ def test_a_second_signal_does_not_cut_a_workers_cleaning_short():
             signal.raise_signal(signal.SIGUSR1)
             cleaned.append(True)
     assert cleaned
+
+
+def test_a_stop_between_a_locks_release_and_its_wait_is_no_error():
+    lock = threading.RLock()
+    with pytest.raises(Stopped), stopping_on([signal.SIGUSR1]), lock:
+        lock.release()  # as in Condition.wait
+        signal.raise_signal(signal.SIGUSR1)

@@ -50,14 +50,14 @@ def map_with_progress(
     def killed_among(numbers: list[int]) -> list[int]:
         killed = []
         with pool(work, min(workers, len(numbers))) as submit:
-            futures = {number: submit(number) for number in numbers}
+            answers = {number: submit(number) for number in numbers}
             for chore in meanwhile:
-                if not all(future.done() for future in futures.values()):
+                if not all(answer.outcome for answer in answers.values()):
                     chore()
-            for number in _with_bar(futures, doing, len(items), len(results)):
+            for number in _with_bar(answers, doing, len(items), len(results)):
                 try:
                     with suppress(NotStarted):
-                        results[number] = futures[number].result()
+                        results[number] = answers[number].result()
                 except WorkerKilled:
                     killed.append(number)
         return killed

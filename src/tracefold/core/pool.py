@@ -12,12 +12,11 @@ import threading
 import time
 import traceback
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
-from queue import SimpleQueue
-from typing import Any, TypeVar
+from queue import Empty, SimpleQueue
+from typing import Any, Generic, TypeVar, cast
 
 from tracefold.core.memory import keep_freed_memory
 from tracefold.core.signals import STOP_SIGNALS, stopping_on
@@ -27,6 +26,9 @@ Result = TypeVar("Result")
 
 # How long a worker has to clean up. Inside a long call into C, it cannot.
 GRACE_S = 2
+# Python acts on a signal that comes just before a blocking call only once that call is over. So
+# the parent's waits are this short, and a worker is signalled again this often.
+NUDGE_S = 0.1
 
 
 class WorkerKilled(Exception):
@@ -37,14 +39,43 @@ class NotStarted(Exception):
     """The item fell to a worker that had died over an earlier one."""
 
 
+class Answer(Generic[Result]):
+    """As a Future, but with no lock that a stop signal's exception could leave taken."""
+
+    def __init__(self) -> None:
+        self.outcome: tuple[Any, Exception | None] | None = None
+        self._arrived: SimpleQueue[None] = SimpleQueue()
+
+    def give(self, value: Any, error: Exception | None = None) -> None:
+        self.outcome = value, error
+        self._arrived.put(None)
+
+    def result(self) -> Result:
+        while not self.outcome:
+            with suppress(Empty):
+                self._arrived.get(timeout=NUDGE_S)
+        value, error = self.outcome
+        if error:
+            raise error
+        return cast(Result, value)
+
+
+Questions = SimpleQueue[tuple[Any, Answer[Any]] | None]
+
+
 @contextmanager
-def pool(work: Callable[[Item], Result], size: int) -> Iterator[Callable[[Item], Future[Result]]]:
+def pool(work: Callable[[Item], Result], size: int) -> Iterator[Callable[[Item], Answer[Result]]]:
     """Yields what submits an item. No worker outlives the block, or this process."""
     # Forked workers need neither a second round of imports nor an importable main module.
     context = multiprocessing.get_context("fork")
-    workers: list[BaseProcess] = []
-    idle: SimpleQueue[Connection] = SimpleQueue()
-    threads = ThreadPoolExecutor(size)
+    workers: dict[BaseProcess, Connection] = {}
+    threads: list[threading.Thread] = []
+    questions: Questions = SimpleQueue()
+
+    def submit(item: Item) -> Answer[Result]:
+        questions.put((item, answer := Answer[Result]()))
+        return answer
+
     parent_gone, lifeline = context.Pipe(duplex=False)
     with parent_gone, lifeline:
         try:
@@ -54,13 +85,18 @@ def pool(work: Callable[[Item], Result], size: int) -> Iterator[Callable[[Item],
                     arguments = (work, theirs, parent_gone, lifeline)
                     with theirs:
                         (worker := context.Process(target=_serve, args=arguments)).start()
-                    workers.append(worker)
-                    idle.put(ours)
-            yield lambda item: threads.submit(_ask, idle, item)
+                    workers[worker] = ours
+                for pipe in workers.values():
+                    thread = threading.Thread(target=_relay, args=(questions, pipe), daemon=True)
+                    thread.start()
+                    threads.append(thread)
+            yield submit
         finally:
-            threads.shutdown(wait=False, cancel_futures=True)
-            _end(workers)
-            threads.shutdown()
+            _end(list(workers))
+            for _ in workers:
+                questions.put(None)
+            for thread in threads:
+                thread.join()
 
 
 @contextmanager
@@ -73,18 +109,24 @@ def _stop_signals_deferred() -> Iterator[None]:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
-def _ask(idle: SimpleQueue[Connection], item: Any) -> Any:
-    pipe = idle.get()
+def _relay(questions: Questions, pipe: Connection) -> None:
+    with pipe:
+        for item, answer in iter(questions.get, None):
+            try:
+                answer.give(_ask(pipe, item))
+            except Exception as error:
+                answer.give(None, error)
+
+
+def _ask(pipe: Connection, item: Any) -> Any:
+    if pipe.closed:
+        raise NotStarted
     try:
-        if pipe.closed:
-            raise NotStarted
         pipe.send(item)
         reply = pipe.recv_bytes()
     except (EOFError, OSError) as error:
         pipe.close()
         raise WorkerKilled from error
-    finally:
-        idle.put(pipe)
     value, worker_traceback = pickle.loads(reply)
     if worker_traceback:
         raise value from RuntimeError(f"in a worker:\n{worker_traceback}")
@@ -92,11 +134,12 @@ def _ask(idle: SimpleQueue[Connection], item: Any) -> Any:
 
 
 def _end(workers: list[BaseProcess]) -> None:
-    for worker in workers:
-        worker.terminate()
     deadline = time.monotonic() + GRACE_S
-    for worker in workers:
-        worker.join(max(0, deadline - time.monotonic()))
+    while (left := [each for each in workers if each.is_alive()]) and time.monotonic() < deadline:
+        for worker in left:
+            worker.terminate()
+        left[0].join(NUDGE_S)
+    for worker in left:
         worker.kill()
         worker.join()
 
@@ -125,6 +168,7 @@ def _reply(work: Callable[[Any], Any], item: Any) -> bytes:
 def _follow(parent_gone: Connection, main_thread: int) -> None:
     """Stop with a parent that was killed outright."""
     parent_gone.poll(None)
-    signal.pthread_kill(main_thread, signal.SIGTERM)
-    time.sleep(GRACE_S)
+    for _ in range(round(GRACE_S / NUDGE_S)):
+        signal.pthread_kill(main_thread, signal.SIGTERM)
+        time.sleep(NUDGE_S)
     os._exit(128 + signal.SIGTERM)

@@ -30,7 +30,7 @@ def stopping_on(numbers: Iterable[int], once: bool = False) -> Iterator[None]:
     """With `once`, a second signal does not cut the cleaning short.
 
     An import may turn an exception into another, and a finalizer drops it. A signal that comes
-    during either is sent again.
+    during either is sent again. An error that the stop causes, as in a lock, is dropped.
     """
     outer_imports, report_dropped, is_stopping = _import_depth(), sys.unraisablehook, False
 
@@ -54,6 +54,10 @@ def stopping_on(numbers: Iterable[int], once: bool = False) -> Iterator[None]:
     before = {number: signal.signal(number, stop) for number in numbers}
     try:
         yield
+    except RuntimeError as error:
+        if isinstance(error.__context__, Stopped):
+            raise error.__context__ from None
+        raise
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)
