@@ -44,7 +44,9 @@ def through_the_workflow(traces: Path) -> None:
     def run() -> tuple[str, set[tuple[Path, int]]]:
         command = [*TRACEFOLD, "run", "--configfile", "config.yaml"]
         log = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=True).stderr
-        summaries = {(path, path.stat().st_mtime_ns) for path in folder.glob("results/**/*.npz")}
+        summaries = {
+            (path, path.stat().st_mtime_ns) for path in folder.glob("results/**/*.summary")
+        }
         return re.findall(r"^total +(\d+)", log, re.MULTILINE)[0], summaries
 
     jobs, before = run()

@@ -93,14 +93,14 @@ def test_a_damaged_cache_file_is_a_miss(report):
     first = report(source)
     whole, cache = contents(first.folder), first.folder / ".tracefold"
     files = sorted(path for path in cache.rglob("*") if path.is_file() and path.stat().st_size)
-    assert {".columns", ".npz"} <= {path.suffix for path in files}
+    assert {".columns", ".summary"} <= {path.suffix for path in files}
     for path in files:
         content = bytearray(path.read_bytes())
         content[rng.randrange(len(content))] ^= 1
         path.write_bytes(content)
         # So that the file is needed.
         (first.folder / "report_np1_rank0.csv").unlink()
-        for summary in cache.glob("traces/*/*.npz") if path.suffix == ".columns" else ():
+        for summary in cache.glob("traces/*/*.summary") if path.suffix == ".columns" else ():
             summary.unlink()
         assert report(source, folder=first.folder).out == first.out, path
         assert contents(first.folder) == whole, path

@@ -47,7 +47,7 @@ class Project:
 
     def summaries(self):
         """As (trace's name, time written)."""
-        files = self.folder.glob("results/*/.tracefold/traces/*/*.npz")
+        files = self.folder.glob("results/*/.tracefold/traces/*/*.summary")
         return {(path.parent.name.split(".")[0], path.stat().st_mtime_ns) for path in files}
 
     def exports(self):

@@ -35,7 +35,7 @@ def test_waits_for_a_device_of_many_streams_take_few_edges(report, tmp_path):
                 made.now_ns += 101_000
                 made.calls[-1] = (made.calls[-1][0], made.now_ns, *made.calls[-1][2:])
     outcome = report(made.save(tmp_path / "t.sqlite"))
-    (summary,) = outcome.folder.glob(".tracefold/traces/*/*.npz")
+    (summary,) = outcome.folder.glob(".tracefold/traces/*/*.summary")
     graph = host_side(host_sides(load_summary(summary).host)[0]).graph
     assert len(np.frombuffer(graph.edges, EDGES)) < 15 * len(made.kernels)
     critical_us = outcome.kernels.groupby("kernel").critical_us.sum()

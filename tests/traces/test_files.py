@@ -101,7 +101,7 @@ def test_only_a_changed_trace_is_analysed_again(report, tmp_path):
     results = report(folder).folder
 
     def written():
-        files = [*results.rglob("*.npz"), *results.glob("report_*.csv")]
+        files = [*results.rglob("*.summary"), *results.glob("report_*.csv")]
         return {(path, path.stat().st_mtime_ns) for path in files}
 
     before = written()

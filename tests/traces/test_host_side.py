@@ -79,7 +79,7 @@ def test_waits_in_a_pytorch_trace(tmp_path):
 
 def test_a_pipeline_stage_talks_to_its_two_neighbours(report, nsys):
     outcome = report(sample("traces/pipeline/report_np4_rank1.nsys-rep"))
-    summary = load_summary(next(outcome.folder.glob(".tracefold/traces/*/*.npz")))
+    summary = load_summary(next(outcome.folder.glob(".tracefold/traces/*/*.summary")))
     served = (summary.names.calls[call].messages for call in summary.calls["call"])
     counts = Counter((message.sends, message.peer) for own in served for message in own)
     assert set(counts) == {(sends, peer) for sends in (True, False) for peer in (0, 2)}

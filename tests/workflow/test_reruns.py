@@ -85,7 +85,7 @@ def test_damaged_results_and_cache_files_are_made_again(project):
     # Some that the rule declares, and some that it does not.
     for name in ("totals.csv", "index.html", "results.json", "idle.csv"):
         (folder / name).write_bytes(whole[folder / name][:20])
-    (summary,) = folder.glob(".tracefold/traces/report_np2_rank0*/*.npz")
+    (summary,) = folder.glob(".tracefold/traces/report_np2_rank0*/*.summary")
     summary.write_bytes(summary.read_bytes()[:-1])
     assert redone(project) == [[], ["report_np2_rank0"]]
     assert {path: path.read_bytes() for path in whole} == whole

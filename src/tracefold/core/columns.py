@@ -7,13 +7,15 @@ from itertools import count
 from typing import Any, Self, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 Array = NDArray[Any]
 T = TypeVar("T", bound=Hashable)
 
 NONE = -1
 """In a column of ids or indices: there is none."""
+
+FEW_VALUES, SHORT_COLUMN = 6, 2000
 
 
 @dataclass(frozen=True)
@@ -125,6 +127,20 @@ def lookup(keys: Array, wanted: Array) -> Array:
     return np.where(keys[found] == wanted, found, NONE)
 
 
+def is_in(values: ArrayLike, wanted: ArrayLike) -> Array:
+    """`np.isin`, whose own preparations take longer than the search of a short column."""
+    values, known = np.asarray(values), np.ravel(wanted)
+    if len(known) <= FEW_VALUES:
+        found = np.zeros(values.shape, bool)
+        for each in known.tolist():
+            found |= values == each
+        return found
+    if max(values.size, len(known)) > SHORT_COLUMN:
+        return np.isin(values, known)
+    known = np.sort(known)
+    return np.asarray(known.take(known.searchsorted(values), mode="clip") == values)
+
+
 def pick(values: Array, index: Array, missing: Any = NONE) -> Array:
     """`values[index]`, with `missing` where the index is NONE."""
     if len(values) <= np.size(index):
@@ -160,5 +176,5 @@ def bounds_by(group: Array, start: Array, end: Array, groups: int) -> tuple[Arra
 
 def slices_of(group: Array) -> list[slice]:
     """The stretches of equal values."""
-    edges = [0, *(np.flatnonzero(group[1:] != group[:-1]) + 1).tolist(), len(group)]
+    edges = [0, *((group[1:] != group[:-1]).nonzero()[0] + 1).tolist(), len(group)]
     return list(map(slice, edges, edges[1:])) if len(group) else []

@@ -22,8 +22,9 @@ Private = TypeVar("Private")
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """Yield a scratch path, with the same suffix, that becomes `path` if the block succeeds."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f"{SCRATCH_PREFIX}{os.urandom(4).hex()}{path.suffix}")
+    if not (folder := path.parent).is_dir():
+        folder.mkdir(parents=True, exist_ok=True)
+    scratch = folder / f"{SCRATCH_PREFIX}{os.urandom(4).hex()}{path.suffix}"
     try:
         yield scratch
         scratch.replace(path)

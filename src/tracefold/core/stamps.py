@@ -5,7 +5,6 @@ import os
 from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
-from typing import Any, cast
 
 from xxhash import xxh3_128
 
@@ -33,8 +32,11 @@ def stamp(path: Path) -> str | None:
 
 
 def digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, cast(Any, xxh3_128)).hexdigest()
+    whole = xxh3_128()
+    with path.open("rb", buffering=0) as file:
+        while block := file.read(2**16):
+            whole.update(block)
+    return whole.hexdigest()
 
 
 def sha256(path: Path) -> str:

@@ -1,6 +1,7 @@
 """Writes kernels.parquet and runs.parquet, a batch of ranks at a time."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from operator import attrgetter
 from pathlib import Path
 
 import numpy as np
@@ -51,68 +52,79 @@ STEPS_SCHEMA = pa.schema(
 )
 
 
-RankBatches = tuple[pa.RecordBatch, pa.RecordBatch]
-"""A rank's kernels and its steps."""
+RankColumns = tuple[list[Array], list[Array]]
+"""Of a rank's kernels and of its steps. Texts and paths are objects, and samples a matrix."""
 
 
-def batches_of(rank: Rank, summary: Summary, points: Array | None) -> RankBatches:
+def columns_of(rank: Rank, summary: Summary, points: Array | None) -> RankColumns:
     """`points` has the point in roofline.csv of each entry of its work, if the rank is there."""
-    return (
-        pa.RecordBatch.from_arrays(_kernels(rank, summary, points), schema=KERNELS_SCHEMA),
-        pa.RecordBatch.from_arrays(_steps(rank, summary), schema=STEPS_SCHEMA),
-    )
+    steps = [summary.steps[column] for column in ("position", *STEP_TIMES)]
+    return _kernels(rank, summary, points), [*_place(rank, summary, summary.steps), *steps]
 
 
-def write_parquet(kernels_path: Path, steps_path: Path, ranks: Iterable[RankBatches]) -> None:
+def batches_of(ranks: Sequence[RankColumns]) -> list[pa.RecordBatch]:
+    """Each call into Arrow takes as long as a small rank's rows, so ranks go together."""
+    return [
+        pa.RecordBatch.from_arrays(
+            list(map(_column, schema, zip(*own, strict=True))), schema=schema
+        )
+        for schema, own in zip(
+            (KERNELS_SCHEMA, STEPS_SCHEMA), zip(*ranks, strict=True), strict=True
+        )
+    ]
+
+
+def write_parquet(
+    kernels_path: Path, steps_path: Path, batches: Iterable[list[pa.RecordBatch]]
+) -> None:
     with (
         appending(kernels_path, KERNELS_SCHEMA) as kernels,
         appending(steps_path, STEPS_SCHEMA) as steps,
     ):
-        for own_kernels, own_steps in ranks:
+        for own_kernels, own_steps in batches:
             kernels(own_kernels)
             steps(own_steps)
 
 
-def _place(rank: Rank, summary: Summary, workload: Array) -> list[pa.Array]:
+def _column(field: pa.Field, parts: Sequence[Array]) -> pa.Array:
+    if field.name == "samples_us":
+        lengths = np.concatenate([(part == part).sum(axis=1) for part in parts])
+        return arrow_lists(lengths, arrow_numbers(np.concatenate([p[p == p] for p in parts])))
+    values = np.concatenate(parts)
+    if values.dtype == object:
+        return (arrow_paths if field.name == "path" else arrow_texts)(values.tolist())
+    return arrow_numbers(values, values != NONE if field.name == "point" else True)
+
+
+def _at(index: Array, values: Iterable[object]) -> Array:
+    return np.fromiter(values, object)[index]
+
+
+def _place(rank: Rank, summary: Summary, table: Array) -> list[Array]:
+    title = _at(table["workload"], (each.title for each in summary.info.workloads))
+    return [np.full(len(table), rank.world_size), np.full(len(table), rank.rank), title]
+
+
+def _kernels(rank: Rank, summary: Summary, points: Array | None) -> list[Array]:
+    rows, names, counters = summary.rows, summary.names, summary.counters
     return [
-        arrow_numbers(np.full(len(workload), rank.world_size)),
-        arrow_numbers(np.full(len(workload), rank.rank)),
-        arrow_texts([each.title for each in summary.info.workloads]).take(arrow_numbers(workload)),
-    ]
-
-
-def _steps(rank: Rank, summary: Summary) -> list[pa.Array]:
-    figures = (arrow_numbers(summary.steps[column]) for column in ("position", *STEP_TIMES))
-    return [*_place(rank, summary, summary.steps["workload"]), *figures]
-
-
-def _kernels(rank: Rank, summary: Summary, points: Array | None) -> list[pa.Array]:
-    rows, names, workloads = summary.rows, summary.names, summary.info.workloads
-    counters, caller = summary.counters, arrow_numbers(rows["caller"])
-    point = np.full(len(rows), NONE) if points is None else pick(points, rows["work"])
-    kernel, is_sample = arrow_numbers(rows["kernel"]), ~np.isnan(summary.samples_us)
-    return [
-        *_place(rank, summary, rows["workload"]),
-        arrow_numbers(rows["row"]),
-        arrow_paths(names.paths).take(arrow_numbers(rows["path"])),
-        arrow_texts([each.label for each in names.kernels]).take(kernel),
-        arrow_texts([each.name for each in names.kernels]).take(kernel),
-        arrow_texts([each.family for each in names.kernels]).take(kernel),
-        arrow_numbers(np.array([each.steps_kept for each in workloads])[rows["workload"]]),
-        arrow_numbers(rows["calls"]),
-        arrow_numbers(rows["mean_us"]),
-        arrow_numbers(rows["std_us"]),
-        arrow_texts(names.shapes).take(arrow_numbers(rows["shape"])),
-        arrow_numbers(rows["own_us"]),
-        arrow_lists(is_sample.sum(axis=1), arrow_numbers(summary.samples_us[is_sample])),
-        arrow_numbers(rows["critical_us"]),
-        *(arrow_numbers(own_counters(counters, len(rows), c)) for c in (*RATES, "clock_mhz")),
-        arrow_texts(BOUNDS).take(
-            arrow_numbers(bounds_of(counters) if len(counters) else 0 * rows["row"])
-        ),
+        *_place(rank, summary, rows),
+        rows["row"],
+        _at(rows["path"], names.paths),
         *(
-            arrow_texts([getattr(each, column) for each in names.callers]).take(caller)
-            for column in Caller.__struct_fields__
+            _at(rows["kernel"], map(attrgetter(c), names.kernels))
+            for c in ("label", "name", "family")
         ),
-        arrow_numbers(point, point != NONE),
+        np.array([each.steps_kept for each in summary.info.workloads])[rows["workload"]],
+        rows["calls"],
+        rows["mean_us"],
+        rows["std_us"],
+        _at(rows["shape"], names.shapes),
+        rows["own_us"],
+        summary.samples_us,
+        rows["critical_us"],
+        *(own_counters(counters, len(rows), c) for c in (*RATES, "clock_mhz")),
+        _at(bounds_of(counters) if len(counters) else 0 * rows["row"], BOUNDS),
+        *(_at(rows["caller"], map(attrgetter(c), names.callers)) for c in Caller.__struct_fields__),
+        np.full(len(rows), NONE) if points is None else pick(points, rows["work"]),
     ]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tracefold.core.columns import NONE, Array
+from tracefold.core.columns import NONE, Array, is_in
 from tracefold.layers.names import BACKWARD, xla_fields
 from tracefold.layers.stacks import Stacks
 from tracefold.traces.model import Ranges
@@ -48,7 +48,7 @@ def find_scopes(ranges: Ranges, texts: list[str], first: int) -> Scopes | None:
         for depth in range(len(path)):
             levels[text, depth] = first + starts.setdefault(path[: depth + 1], len(starts))
     thunk_text = np.full(first + 1, NONE)
-    thunk_text[: len(ranges)] = np.where(np.isin(ranges.text, list(paths)), ranges.text, NONE)
+    thunk_text[: len(ranges)] = np.where(is_in(ranges.text, list(paths)), ranges.text, NONE)
     return Scopes(first, [start[-1] for start in starts], levels, thunk_text)
 
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tracefold.core.columns import NONE, Array, distinct_rows, encode, lookup, numbered, pick
+from tracefold.core.columns import NONE, Array, distinct_rows, encode, is_in, lookup, numbered, pick
 from tracefold.layers.annotations import RANGE, STEP, kind_of_step, starting_with
 from tracefold.layers.stacks import open_among
 from tracefold.traces.model import STILL_OPEN, THREAD_BITS, Frames, Ranges, Trace
@@ -87,9 +87,9 @@ def _carried_over(line: Array, step: Array, key: Array) -> Array:
     turn = np.empty_like(group)
     turn[order] = np.arange(len(group)) - (np.cumsum(count) - count)[group[order]]
     place = distinct_rows(key, count[group], turn)[1]
-    counted = np.flatnonzero(np.isin(step, step[line != UNKNOWN]))
+    counted = np.flatnonzero(is_in(step, step[line != UNKNOWN]))
     by_place, by_key = (
         pick(line[counted], lookup(each[counted], each), UNKNOWN) for each in (place, key)
     )
-    has_several = np.isin(key, key[counted][line[counted] != by_key[counted]])
+    has_several = is_in(key, key[counted][line[counted] != by_key[counted]])
     return np.where(has_several, by_place, by_key)

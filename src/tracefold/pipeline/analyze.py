@@ -153,7 +153,8 @@ def _analyze_or_reuse(path: Path, job: _Job) -> Record:
 
 def _analyze(path: Path, job: _Job, prefix: Path, checksum: str | None) -> Record:
     with ThreadPoolExecutor(1) as pool:
-        pool.submit(import_module, ANALYSIS)
+        if ANALYSIS not in sys.modules:
+            pool.submit(import_module, ANALYSIS)
         read = [read_trace(path, job.cache, job.workers)]
     job.has_read.set()
     if path.stat().st_size > SLOW_READ_BYTES:

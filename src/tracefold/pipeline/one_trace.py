@@ -72,7 +72,7 @@ def analyze_trace(
         rank, part.slow_steps = without_single_stalls(attributed, kept, kernels, agreed.get(index))
         if rank is not attributed:
             kept = keep(rank, kernels, settings.module)
-        part.summary = f"{prefix}-{index}.npz"
+        part.summary = f"{prefix}-{index}.summary"
         analysed = Analysed(rank, kept, kernels, strays, part.slow_steps, settings, checksum)
         (save or summarize)(analysed, Path(part.summary))
         del analysed, rank, kept

@@ -21,7 +21,7 @@ from tracefold.rank.allocated import allocated_in
 from tracefold.rank.analysed import Analysed
 from tracefold.rank.attribute import Attributed, How, Unit, in_warmup
 from tracefold.rank.backward_without_layers import undivided_backward
-from tracefold.rank.communication import describe_calls
+from tracefold.rank.communication import CallDescriber
 from tracefold.rank.counters import counters_of
 from tracefold.rank.drawn import choose_drawn, drawn_events
 from tracefold.rank.exchanges import tabulate_exchanges
@@ -105,7 +105,8 @@ def fold_rank(
     steps["key"] = step_keys(rank.steps)[np.concatenate([workload.kept for workload in workloads])]
 
     calls = np.zeros(is_call.sum(), CALLS)
-    distinct_calls, calls["call"] = describe_calls(rank, kernels, chosen[is_call])
+    describer = CallDescriber(rank, kernels)
+    distinct_calls, calls["call"] = describer.of(chosen[is_call])
     calls["step"], calls["entry"] = step[is_call], entry[is_call]
     calls["duration_ns"] = duration_ns[is_call]
     calls["end_ns"] = end_ns[is_call] - steps["start_ns"][calls["step"]]
@@ -121,7 +122,7 @@ def fold_rank(
     launched = find_calls(rank, kernels, kept)
     drawing = choose_drawn(rank, kept, kernels, settings, infos, steps, windows)
     sides, critical_ns, is_replayed = fold_host(
-        rank, kept, kernels, windows, infos, steps, launched, drawing
+        rank, kept, kernels, windows, infos, steps, launched, drawing, describer
     )
     work = gather_work(rank, kernels, kept, launched, steps) if launched else Work()
     callers, rows["caller"] = callers_of(rank, chosen[example], launched)

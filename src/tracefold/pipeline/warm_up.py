@@ -12,7 +12,7 @@ from tracefold.pipeline.drawing import import_figures
 from tracefold.traces.discover import JSON, format_of
 from tracefold.traces.kineto.file import CannotUnpack, read_head
 
-MODULES = ("tracefold.report.write", "tracefold.report.terminal", "pyarrow.compute", "numpy.ma")
+MODULES = ("tracefold.report.write", "tracefold.report.terminal", "numpy.ma")
 
 
 def chores(traces: Sequence[Path]) -> list[Callable[[], object]]:

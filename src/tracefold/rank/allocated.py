@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tracefold.core.columns import Array
+from tracefold.core.columns import Array, is_in
 from tracefold.layers.names import BACKWARD
 from tracefold.rank.attribute import Attributed
 from tracefold.rank.kept import Kept
@@ -31,7 +31,7 @@ def allocated_in(rank: Attributed, kept: Kept) -> list[Allocated | None]:
     step, path = rank.places.step[event], rank.places.path[event]
 
     def fullest(workload: WorkloadSteps) -> Allocated | None:
-        if not len(every := np.flatnonzero(np.isin(step, workload.kept))):
+        if not len(every := np.flatnonzero(is_in(step, workload.kept))):
             return None
         peak = every[memory.allocated_bytes[every].argmax()]
         own = np.flatnonzero(step == step[peak])

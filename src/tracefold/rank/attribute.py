@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tracefold.core.columns import NONE, Array, Columns, distinct_values, pick
+from tracefold.core.columns import NONE, Array, Columns, distinct_values, is_in, pick
 from tracefold.core.errors import InputError
 from tracefold.core.settings import Settings
 from tracefold.kernels.model import KernelName
@@ -98,7 +98,7 @@ class Attributed:
 
 def in_warmup(rank: Attributed) -> Array:
     steps = [workload.steps[: workload.warmup] for workload in rank.steps.workloads]
-    return np.isin(rank.places.step, np.concatenate(steps))
+    return is_in(rank.places.step, np.concatenate(steps))
 
 
 def needs_labels(rank: Attributed) -> Array:
@@ -173,7 +173,7 @@ def attribute(
 
     # A graph recorded under no range at all takes the ranges around its launch.
     graph = unit.events.node[recorded] >> GRAPH_BITS
-    has_ranges = np.isin(graph, distinct_values(graph[in_range_at_recording]))
+    has_ranges = is_in(graph, distinct_values(graph[in_range_at_recording]))
     by_node = np.zeros(len(step), bool)
     by_node[recorded[has_ranges]] = True
     stack, at_recording = np.split(moments.of, [len(step)])

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tracefold.core.columns import NONE, Array, distinct_values, pick
+from tracefold.core.columns import NONE, Array, distinct_values, is_in, pick
 from tracefold.core.findings import Finding
 from tracefold.layers.autograd import EVALUATE
 from tracefold.layers.names import COMPILED_CALL, LIBRARY_CALL, names_backward, template
@@ -114,6 +114,6 @@ def _by_thread(rank: Attributed) -> tuple[Array, Array]:
         return is_foreign, is_foreign
     tells = np.array([bool(GRADIENT_KERNEL.search(name)) for name in rank.trace.kernel_names])
     telling = distinct_values(thread[is_foreign & tells[rank.unit.events.name]])
-    is_backward = is_foreign & np.isin(thread, telling)
-    its_own = rank.naming.visible & np.isin(rank.unit.ranges.thread, telling)
+    is_backward = is_foreign & is_in(thread, telling)
+    its_own = rank.naming.visible & is_in(rank.unit.ranges.thread, telling)
     return is_backward, is_backward & ~rank.stacks.any(its_own)

@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cache, cached_property, lru_cache
 from typing import Any
 
 import msgspec
@@ -11,8 +11,8 @@ import numpy as np
 from msgspec import UNSET, UnsetType, field
 from msgspec.structs import replace
 
-from tracefold.core.columns import NONE, Array, encode
-from tracefold.kernels.model import KernelName
+from tracefold.core.columns import NONE, Array, distinct_rows, encode, is_in, numbered
+from tracefold.kernels.model import KernelName, communicates
 from tracefold.rank.attribute import Attributed
 from tracefold.traces.model import (
     COMMUNICATOR,
@@ -77,13 +77,30 @@ def rank_in_largest_communicator(ranges: Ranges, payloads: list[str]) -> tuple[i
     return max(created, key=lambda pair: pair[1], default=None)
 
 
-def describe_calls(
-    rank: Attributed, kernels: Sequence[KernelName], chosen: Array
-) -> tuple[list[Call], Array]:
-    """The distinct calls, and that of each chosen event."""
-    if not len(chosen):
-        return [], chosen
-    events = rank.unit.events
+class CallDescriber:
+    """What is slow is done once for a rank, and only if it communicates."""
+
+    def __init__(self, rank: Attributed, kernels: Sequence[KernelName]) -> None:
+        self.rank, self.kernels = rank, kernels
+
+    def of(self, chosen: Array) -> tuple[list[Call], Array]:
+        """The distinct calls, and that of each chosen event."""
+        if not len(chosen):
+            return [], chosen
+        events, (described, case) = self.rank.unit.events, self._described
+        used, case = numbered(case[chosen])
+        calls, call = encode(described[at] for at in used.tolist())
+        return _completed(calls, call[case], events.stream[chosen])
+
+    @cached_property
+    def _described(self) -> tuple[list[Call], Array]:
+        return _describe_all(self.rank, self.kernels)
+
+
+def _describe_all(rank: Attributed, kernels: Sequence[KernelName]) -> tuple[list[Call], Array]:
+    """Calls, of which some are equal, and that of each event that communicates."""
+    events, texts = rank.unit.events, rank.trace.range_texts
+    chosen = np.flatnonzero(communicates(kernels)[events.name])
     ranges, payloads = nccl_payloads(rank.unit.ranges, rank.trace.payloads)
     sizes = {
         p.get(COMMUNICATOR): p[COMMUNICATOR_SIZE]
@@ -97,33 +114,29 @@ def describe_calls(
         for p in payloads.values()
         if (own := p.get(OWN, p.get(COMMUNICATOR_RANK))) is not None
     }
-    ranges = ranges[np.isin(ranges.payload, [i for i, p in payloads.items() if MESSAGE_BYTES in p])]
+    ranges = ranges[is_in(ranges.payload, [i for i, p in payloads.items() if MESSAGE_BYTES in p])]
     ranges = ranges[np.argsort(ranges.thread, kind="stable")]
-    since, until = _served_calls(rank, kernels, ranges)[chosen].T
+    since, until = _served_calls(rank, kernels, ranges, chosen).T
+    asked = list(zip(ranges.text.tolist(), ranges.payload.tolist(), strict=True))
 
-    # Only a group's kernel needs a description of its own; the others share theirs by payload.
-    _, alike = np.unique(
-        ranges.text * (len(rank.trace.payloads) + 1) + ranges.payload, return_inverse=True
-    )
+    # Only a group's kernel needs a look at its own calls; the others share theirs by payload.
+    alike = encode(asked)[1]
     first_alike = np.append(np.unique(alike, return_index=True)[1][alike], 0)
     start = np.where(until - since == 1, first_alike[since], np.where(until > since, since, 0))
     hints, hint = encode(map(_asked_by_range, rank.paths))
     columns = [events.name[chosen], hint[rank.places.path[chosen]], start, until - since]
-    cases, case = np.unique(np.column_stack(columns), axis=0, return_inverse=True)
-    calls, call = encode(
-        _describe(
-            kernels[name],
-            hints[hinted],
-            [
-                (rank.trace.range_texts[ranges.text[i]], payloads[ranges.payload[i]])
-                for i in range(first, first + count)
-            ],
-            sizes,
-            numbers,
-        )
-        for name, hinted, first, count in cases.tolist()
-    )
-    return _completed(calls, call[case], events.stream[chosen])
+    first, case = distinct_rows(*columns[:3], numbered(columns[3])[1])
+
+    @cache
+    def describe(name: int, hinted: int, own: tuple[tuple[int, int], ...]) -> Call:
+        told = [(texts[text], payloads[payload]) for text, payload in own]
+        return _describe(kernels[name], hints[hinted], told, sizes, numbers)
+
+    cases = zip(*(column[first].tolist() for column in columns), strict=True)
+    calls = [describe(name, hinted, tuple(asked[at : at + n])) for name, hinted, at, n in cases]
+    of_event = np.full(len(events), NONE, np.int32)
+    of_event[chosen] = case
+    return calls, of_event
 
 
 def _sizes_by_operator(
@@ -188,19 +201,21 @@ def _completed(calls: list[Call], call: Array, stream: Array) -> tuple[list[Call
     return calls, code[pair]
 
 
-def _served_calls(rank: Attributed, kernels: Sequence[KernelName], ranges: Ranges) -> Array:
-    """Per event, the start and stop of its calls among `ranges`, which are by thread and time.
+def _served_calls(
+    rank: Attributed, kernels: Sequence[KernelName], ranges: Ranges, chosen: Array
+) -> Array:
+    """Per chosen event, the start and stop of its calls in `ranges`, which are by thread and time.
 
     A kernel serves the calls on its thread since NCCL's previous kernel: the one that encloses
     its launch, or those of a group, which end before the group's kernel is launched.
     """
-    events, origins = rank.unit.events, rank.unit.origins
+    name, origins = rank.unit.events.name[chosen], rank.unit.origins[chosen]
     thread = np.where(origins.in_graph, origins.recorded_thread, origins.launch_thread)
     time_ns = np.where(origins.in_graph, origins.recorded_ns, origins.launch_ns)
     is_nccl = np.array(
         [k.family == "communication" and bool(NCCL_KERNEL.search(k.name)) for k in kernels]
-    )[events.name]
-    served = np.zeros((len(events), 2), np.int64)
+    )[name]
+    served = np.zeros((len(chosen), 2), np.int64)
     for each in np.unique(ranges.thread):
         low, high = np.searchsorted(ranges.thread, [each, each + 1])
         own = np.flatnonzero(is_nccl & (thread == each))

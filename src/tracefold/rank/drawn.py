@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tracefold.core.columns import NONE, Array, encode, numbered, slices_of
+from tracefold.core.columns import NONE, Array, encode, is_in, numbered, slices_of
 from tracefold.core.settings import Settings
 from tracefold.kernels.model import KernelName, communicates
 from tracefold.rank.attribute import Attributed
@@ -71,7 +71,7 @@ def choose_drawn(
         why[info.middle_step] |= DrawnAs.SIDE_BY_SIDE
         own = order[at]
         if each.stalled or len(own) > len(each.kept):
-            own = own[(own < count) | np.isin(steps["position"][own], each.stalled)]
+            own = own[(own < count) | is_in(steps["position"][own], each.stalled)]
         slowest = own[np.nanargmax(steps["step_us"][own])]
         if steps["step_us"][slowest] > SLOWER * steps["step_us"][info.typical_step]:
             why[slowest] |= DrawnAs.SLOWEST

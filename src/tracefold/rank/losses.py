@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tracefold.core.columns import NONE
+from tracefold.core.columns import NONE, is_in
 from tracefold.core.findings import Finding, counted, duration
 from tracefold.layers.annotations import NOTE
 from tracefold.rank.folded import MOST_NAMED, NOTABLE_SHARE, Folded
@@ -28,7 +28,7 @@ def lost_records(folded: Folded) -> Iterator[Finding]:
     cut = np.concatenate([workload.steps[list(workload.cut)] for workload in steps.workloads])
     untrue = int(lost.is_impossible.sum())
     missing = int(
-        (~lost.is_impossible & (steps.of_loss != NONE) & ~np.isin(steps.of_loss, cut)).sum()
+        (~lost.is_impossible & (steps.of_loss != NONE) & ~is_in(steps.of_loss, cut)).sum()
     )
     if not untrue and not missing:
         return
@@ -42,9 +42,7 @@ def lost_records(folded: Folded) -> Iterator[Finding]:
             f" That leaves out {len(workload.damaged)} of the {len(workload.steps)} steps of "
             f'"{workload.title}".'
         )
-    if np.isin(
-        steps.of_loss, np.concatenate([workload.kept for workload in steps.workloads])
-    ).any():
+    if is_in(steps.of_loss, np.concatenate([workload.kept for workload in steps.workloads])).any():
         text += " No step is whole, so times are too low by that work, and idle time too high."
     yield Finding("lost_records", "warning", text)
 

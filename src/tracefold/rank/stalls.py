@@ -7,7 +7,7 @@ from enum import Enum, auto
 import msgspec
 import numpy as np
 
-from tracefold.core.columns import Array
+from tracefold.core.columns import Array, is_in
 
 # A stall takes this many times the median step.
 STALL = 3
@@ -101,7 +101,7 @@ def without_lone_stalls(steps_us: Mapping[int, Array]) -> dict[int, Array]:
         for rank, own in steps_us.items()
     }
     left_out = [position for _, position in places_to_leave_out(slow)]
-    return {rank: own[~np.isin(range(len(own)), left_out)] for rank, own in steps_us.items()}
+    return {rank: own[~is_in(range(len(own)), left_out)] for rank, own in steps_us.items()}
 
 
 def _moments(slow: Mapping[int, Sequence[SlowStep]]) -> list[dict[int, SlowStep]]:

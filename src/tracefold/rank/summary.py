@@ -13,9 +13,10 @@ import msgspec
 import numpy as np
 
 from tracefold.core.columns import Array
-from tracefold.core.files import atomic
+from tracefold.core.errors import InputError
 from tracefold.core.findings import Finding
 from tracefold.core.frameworks import Framework
+from tracefold.core.memo import read_checked, write_checked
 from tracefold.core.workloads import Identity
 from tracefold.kernels.model import KernelName
 from tracefold.rank.stalls import SlowStep
@@ -251,12 +252,10 @@ class Summary:
 
 
 TABLES = {"rows": ROWS, "steps": STEPS, "calls": CALLS, "timeline": TIMELINE, "counters": COUNTERS}
-TABLES |= {"exchanges": EXCHANGES, "drawn": DRAWN}
+TABLES |= {"exchanges": EXCHANGES, "drawn": DRAWN, "host": np.dtype("u1"), "work": np.dtype("u1")}
 
 
 class _Stored(msgspec.Struct):
-    """One member of the file, since each costs more to find than to read."""
-
     info: bytes
     names: bytes
     tables: dict[str, bytearray]
@@ -271,21 +270,17 @@ def save_summary(summary: Summary, path: Path) -> None:
         {n: bytearray(np.asarray(getattr(summary, n), t).tobytes()) for n, t in TABLES.items()},
         (samples.dtype.str, samples.shape, bytearray(samples.tobytes())),
     )
-    with atomic(path) as scratch:
-        rest = np.frombuffer(msgspec.msgpack.encode(stored), np.uint8)
-        np.savez(scratch, host=summary.host, work=summary.work, rest=rest)
+    write_checked(path, msgspec.msgpack.encode(stored))
 
 
 def load_summary(path: Path) -> Summary:
-    with np.load(path) as members:
-        host, work = members["host"], members["work"]
-        stored = msgspec.msgpack.decode(members["rest"].data, type=_Stored)
+    if (content := read_checked(path)) is None:
+        raise InputError(f"{path}: lost or damaged while it was in use. Run again.")
+    stored = msgspec.msgpack.decode(content, type=_Stored)
     dtype, shape, samples = stored.samples_us
     return Summary(
         msgspec.json.decode(stored.info, type=RankInfo),
         msgspec.json.decode(stored.names, type=Names),
         samples_us=np.frombuffer(samples, dtype).reshape(shape),
-        host=host,
-        work=work,
         **{name: np.frombuffer(raw, TABLES[name]) for name, raw in stored.tables.items()},
     )

@@ -27,7 +27,7 @@ def joined_summary(captures: Sequence[Capture]) -> Path:
     first = captures[0].summary
     if len(captures) == 1 and not captures[0].name:
         return first
-    path, memo = first.with_suffix(".joined.npz"), first.with_suffix(".joined")
+    path, memo = first.with_suffix(".joined.summary"), first.with_suffix(".joined")
     if not recall(memo, key := short_hash(captures)):
         save_summary(join([_named(load_summary(c.summary), c.name) for c in captures]), path)
         remember(memo, key, files=[path])

@@ -1,6 +1,5 @@
 """The steps that the page draws, as a trace that Perfetto opens."""
 
-import gzip
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -9,6 +8,7 @@ from typing import Any
 
 import msgspec
 import numpy as np
+from isal import igzip
 
 from tracefold import __version__
 from tracefold.core.columns import NONE, Array, encode
@@ -102,7 +102,7 @@ def perfetto_trace(
     names = [event for rank in sorted(tracks) for event in _track_names(rank, tracks[rank])]
     # The first key is read.discover.OWN_TIMELINE, which keeps the file from passing for input.
     trace = {"tracefold": about, "displayTimeUnit": "ns", "traceEvents": [*names, *slices]}
-    return gzip.compress(msgspec.json.encode(trace), compresslevel=1, mtime=0), exported
+    return igzip.compress(msgspec.json.encode(trace), compresslevel=1, mtime=0), exported
 
 
 def _turns(

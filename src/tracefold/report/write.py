@@ -1,11 +1,13 @@
 """Writes an experiment's results folder."""
 
+import math
 import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
 import msgspec
+import pyarrow as pa
 
 from tracefold import __version__
 from tracefold.core.columns import Array
@@ -19,7 +21,7 @@ from tracefold.fixes.tables import idle, opportunities, plan, whatif
 from tracefold.fixes.tables import ranks as ranks_table
 from tracefold.job.experiment import Merged
 from tracefold.job.findings.inputs import UNKNOWN_KERNELS_FILE
-from tracefold.job.parquet import RankBatches, batches_of, write_parquet
+from tracefold.job.parquet import RankColumns, batches_of, columns_of, write_parquet
 from tracefold.job.tables import TABLES, rounded
 from tracefold.job.world import World
 from tracefold.kernels.classify import suggested_rule
@@ -45,6 +47,7 @@ from tracefold.results.outputs import REPORT, SUMMARY, WHATIF, earlier_manifest
 WORTH_A_WORKER_BYTES = 500_000  # of summaries
 # The Parquet rows of this much wait in memory for their turn.
 BYTES_AT_ONCE = 16_000_000
+MOST_IN_A_GROUP = 16
 
 
 def write_results(folder: Path, report: Report, jobs: int, drawn: Callable[[], list[Path]]) -> None:
@@ -80,10 +83,15 @@ def write_results(folder: Path, report: Report, jobs: int, drawn: Callable[[], l
         points=report.roofline.points if report.roofline else {},
     )
 
+    def write_group(own: Sequence[Rank]) -> list[pa.RecordBatch]:
+        return batches_of(list(map(write, own)))
+
     def write_ranks() -> list[str]:
         doing = "writing the ranks' tables"
         batches = (
-            b for own in _chunks(ranks, jobs) for b in map_with_progress(write, own, jobs, doing)
+            batch
+            for groups in _rounds(ranks, jobs)
+            for batch in map_with_progress(write_group, groups, jobs, doing)
         )
         write_parquet(folder / "kernels.parquet", folder / "runs.parquet", batches)
         return ["kernels.parquet", "runs.parquet"]
@@ -103,10 +111,13 @@ def write_results(folder: Path, report: Report, jobs: int, drawn: Callable[[], l
     write_manifest(folder, manifest)
 
 
-def _chunks(ranks: Sequence[Rank], jobs: int) -> Iterator[Sequence[Rank]]:
-    """Each gives all workers equally many."""
-    size = jobs * max(1, BYTES_AT_ONCE // jobs // max(r.summary.stat().st_size for r in ranks))
-    return (ranks[start : start + size] for start in range(0, len(ranks), size))
+def _rounds(ranks: Sequence[Rank], jobs: int) -> Iterator[list[Sequence[Rank]]]:
+    """Groups of ranks, of which each round gives all workers equally many."""
+    each = max(1, BYTES_AT_ONCE // jobs // max(r.summary.stat().st_size for r in ranks))
+    size = min(each, MOST_IN_A_GROUP, math.ceil(len(ranks) / jobs))
+    groups = [ranks[start : start + size] for start in range(0, len(ranks), size)]
+    count = jobs * (each // size)
+    return (groups[start : start + count] for start in range(0, len(groups), count))
 
 
 def _write_merged(folder: Path, report: Report) -> list[str]:
@@ -177,14 +188,14 @@ def _provenance(world: World) -> Provenance:
 
 def _update_rank_files(
     rank: Rank, folder: Path, settings: Settings, shared: set[int], points: Mapping[Rank, Array]
-) -> RankBatches:
+) -> RankColumns:
     summary, shares_a_gpu = load_summary(rank.summary), rank.world_size in shared
     stem, memo = folder / rank.name, rank.summary.with_suffix(".tables")
     key = short_hash(code_version(), str(stem), digest(rank.summary), shares_a_gpu)
     if not recall(memo, key):
         write_rank_files(stem, rank, summary, settings, shares_a_gpu)
         remember(memo, key, files=[f"{stem}.csv", f"{stem}.html"])
-    return batches_of(rank, summary, points.get(rank))
+    return columns_of(rank, summary, points.get(rank))
 
 
 def _rules_to_paste(merged: Merged) -> str:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tracefold.core.columns import NONE, Array, distinct_values, pick
+from tracefold.core.columns import NONE, Array, distinct_values, is_in, pick
 from tracefold.core.errors import InputError
 from tracefold.core.settings import Settings
 from tracefold.layers.annotations import as_shown, kind_of_step
@@ -49,7 +49,7 @@ def choose_steps(trace: RangeEvidence, settings: Settings) -> Chosen:
 
 
 def _of_ranges(trace: RangeEvidence, found_by: str, own: Array, kinds: list[Kind]) -> Chosen:
-    return Chosen(found_by, trace.ranges[own], kinds, np.isin(range(len(trace.ranges)), own))
+    return Chosen(found_by, trace.ranges[own], kinds, is_in(np.arange(len(trace.ranges)), own))
 
 
 def _titles(trace: RangeEvidence, own: Array) -> list[str]:
@@ -81,7 +81,7 @@ def _by_pattern(trace: RangeEvidence, pattern: re.Pattern[str]) -> Chosen:
 def _by_labels(trace: RangeEvidence) -> Chosen | None:
     used = distinct_values(trace.ranges.text[trace.is_shown]).tolist()
     kinds = {text: kind for text in used if (kind := labelled(trace.texts[text], trace.labels))}
-    is_label = trace.is_shown & np.isin(trace.ranges.text, list(kinds))
+    is_label = trace.is_shown & is_in(trace.ranges.text, list(kinds))
     if not kinds or not len(own := _holding_work(trace, is_label)):
         return None
     steps = trace.ranges[own]
@@ -90,7 +90,7 @@ def _by_labels(trace: RangeEvidence) -> Chosen | None:
     texts = steps.text.tolist()
     titles = titles_of(["unlabelled" if text == NONE else trace.names[text] for text in texts])
     of_steps = [kinds.get(text) or Kind(title) for text, title in zip(texts, titles, strict=True)]
-    is_label |= np.isin(trace.ranges.text, steps.text) | trace.named("step")
+    is_label |= is_in(trace.ranges.text, steps.text) | trace.named("step")
     return Chosen("labels", steps, of_steps, is_label)
 
 

@@ -6,7 +6,7 @@ edge lies in a gap.
 
 import numpy as np
 
-from tracefold.core.columns import NONE, Array, pick
+from tracefold.core.columns import NONE, Array, is_in, pick
 from tracefold.steps.proposals import Proposal, Source, is_near
 from tracefold.steps.sequence import FEWEST, PASS_KERNELS, Launches, common, likeness
 from tracefold.steps.work import Cue
@@ -19,7 +19,7 @@ def edges_in(launches: Launches, starts: Array, stops: Array, otherwise: Array |
     """
 
     def last(since: Array, until: Array, *cues: Cue) -> Array:
-        own = np.flatnonzero(np.isin(launches.cue, cues))
+        own = np.flatnonzero(is_in(launches.cue, cues))
         found = pick(own, np.searchsorted(own, until) - 1)
         return np.where(found >= since, found, NONE)
 
@@ -78,7 +78,7 @@ class Edges:
         """Of the launches with which steps begin in these gaps."""
         own = self.launches.token[self.starts[self.edge] : self.stops[self.edge]]
         # A loop that begins with all of the gap reads first, as for a halo exchange.
-        first = np.isin(self.heavy.token, self.usual.token).argmax()
+        first = is_in(self.heavy.token, self.usual.token).argmax()
         opens_with = common(own[::-1], self.launches.token[: self.stops[first]][::-1])
         # What also follows the trace's last heavy kernel ends a step. Failing that, what also
         # precedes its first begins one.

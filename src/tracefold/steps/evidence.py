@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from tracefold.core.columns import NONE, Array, distinct_values, encode, pick, slices_of
+from tracefold.core.columns import NONE, Array, distinct_values, encode, is_in, pick, slices_of
 from tracefold.layers.annotations import RANGE, STEP, as_shown, kind_of_step, starting_with
 from tracefold.layers.modules import module_calls
 from tracefold.layers.names import (
@@ -146,13 +146,13 @@ class RangeEvidence:
             return False
         if own.thread[0] == main_thread(int(own.thread[0]) >> THREAD_BITS):
             return True
-        weight = self.launches.weight[np.isin(self.work.thread[self.launches.event], own.thread)]
+        weight = self.launches.weight[is_in(self.work.thread[self.launches.event], own.thread)]
         return bool(len(weight)) or len(distinct_values(own.thread)) > len(own) / 2
 
     def _with_other_kinds(self, steps: Array, is_kind: Array) -> Array:
         """Beside `decode`, a range `prefill` is a step too, unless it lies around the others."""
         ranges, own = self.ranges, self.ranges[steps]
-        others = np.flatnonzero(is_kind & np.isin(ranges.thread, own.thread))
+        others = np.flatnonzero(is_kind & is_in(ranges.thread, own.thread))
         begun = np.searchsorted(own.start_ns, ranges.end_ns[others])
         ended = np.searchsorted(np.sort(own.end_ns), ranges.start_ns[others], side="right")
         return outermost(ranges, np.append(steps, others[begun == ended]))
@@ -177,7 +177,7 @@ class RangeEvidence:
         pool = [
             t for t in distinct_values(own.thread).tolist() if t != main_thread(t >> THREAD_BITS)
         ]
-        return (started > ended) | np.isin(self.work.thread, pool)
+        return (started > ended) | is_in(self.work.thread, pool)
 
 
 def main_launcher(ranges: Ranges, work: Launched) -> int:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -53,10 +54,11 @@ class WorkloadSteps:
     def lost(self) -> list[int]:
         return sorted(self.cut + self.damaged + self.counted + self.short)
 
-    @property
+    @cached_property
     def kept_positions(self) -> Array:
-        whole = np.delete(np.arange(len(self.steps)), [*self.lost, *self.stalled])
-        return whole[whole >= self.warmup]
+        is_kept = np.arange(len(self.steps)) >= self.warmup
+        is_kept[[*self.lost, *self.stalled]] = False
+        return np.flatnonzero(is_kept)
 
     @property
     def kept(self) -> Array:
@@ -142,9 +144,10 @@ def slow_at_start(times: Array, factor: float) -> int:
     torch.compile, for one, compiles in the first step and records its graphs in the second.
     """
     for count in range(min(len(times) // 2, MOST_SLOW_STEPS), 0, -1):
-        median, high = np.quantile(times[count:], [0.5, 0.9])
-        if times[:count].min() > max(factor * median, np.sqrt(factor) * high) > 0:
-            return count
+        if (first := times[:count].min()) > factor * times[count:].min():  # which is quick to see
+            median, high = np.quantile(times[count:], [0.5, 0.9])
+            if first > max(factor * median, np.sqrt(factor) * high) > 0:
+                return count
     return 0
 
 

@@ -6,7 +6,7 @@ mean, and may be what makes one rank slow.
 
 import numpy as np
 
-from tracefold.core.columns import NONE, Array, numbered, slices_of
+from tracefold.core.columns import NONE, Array, is_in, numbered, slices_of
 from tracefold.steps.loops import MOST_LOOPS, OTHER_KERNELS
 from tracefold.steps.sequence import PASS_KERNELS
 from tracefold.steps.work import Cue, Launched
@@ -23,7 +23,7 @@ def kinds_by_sequence(work: Launched, step: Array, is_whole: Array) -> list[str]
     def per_step(chosen: Array) -> Array:
         return np.bincount(step[inside & chosen], minlength=count)
 
-    is_heavy = np.isin(work.cue, (Cue.MULTIPLIES, Cue.ATTENDS))
+    is_heavy = is_in(work.cue, (Cue.MULTIPLIES, Cue.ATTENDS))
     gemms = per_step(is_heavy)
     is_heavy = inside & (is_heavy | np.append(gemms == 0, False)[step])
     sizes, name = per_step(is_heavy), numbered(work.name[is_heavy])[1]
@@ -35,11 +35,11 @@ def kinds_by_sequence(work: Launched, step: Array, is_whole: Array) -> list[str]
         step[is_heavy], np.random.default_rng(0).integers(2**32, size=name.max() + 1)[name], count
     )
     _, example, row = np.unique(key, return_index=True, return_inverse=True)
-    is_example = np.isin(step[is_heavy], example)
+    is_example = is_in(step[is_heavy], example)
     counts = np.zeros((len(example), name.max() + 1), np.float32)
     np.add.at(counts, (row[step[is_heavy][is_example]], name[is_example]), 1)
 
-    trains = per_step(np.isin(work.cue, (Cue.OPTIMIZES, Cue.UPDATES)) | work.is_backward) > 0
+    trains = per_step(is_in(work.cue, (Cue.OPTIMIZES, Cue.UPDATES)) | work.is_backward) > 0
     if trains.any():  # Training steps of other sizes get other kernels too, and are one kind.
         groups = _training(judged, trains, sizes, counts, row)
     else:
@@ -57,7 +57,7 @@ def _training(
     training, others = judged[trains[judged]], judged[~trains[judged]]
     # A backward pass has twice the GEMMs of its forward pass.
     others = others[2 * sizes[others] < sizes[training].min(initial=sizes.max())]
-    is_cut = np.isin(others, (0, len(trains) - 1)).all()  # by the trace's start or end
+    is_cut = is_in(others, (0, len(trains) - 1)).all()  # by the trace's start or end
     own, other = (counts[np.unique(row[each])].sum(axis=0) for each in (training, others))
     if is_cut or own[other == 0].sum() <= OTHER_KERNELS * own.sum():
         return {}
@@ -86,7 +86,7 @@ def _inference(judged: Array, counts: Array, row: Array, gemms: Array) -> list[A
 def _named(groups: list[Array], attends: Array, sizes: Array) -> dict[str, Array]:
     """The groups come in order of their first steps."""
     members = np.concatenate(groups)
-    loops = [group for group in groups if np.isin(group + 1, group).mean() >= 0.5]
+    loops = [group for group in groups if is_in(group + 1, group).mean() >= 0.5]
     looping = np.concatenate([members[:0], *loops])
     lone = np.setdiff1d(members, looping)
     is_one_model = attends[members].all() and sizes[members].max() < 2 * sizes[members].min()
@@ -94,7 +94,7 @@ def _named(groups: list[Array], attends: Array, sizes: Array) -> dict[str, Array
         len(lone)
         and len(loops) <= MOST_LOOPS
         and is_one_model
-        and np.isin(lone + 1, looping).mean() > 0.5
+        and is_in(lone + 1, looping).mean() > 0.5
     ):
         numbered = {f"decode ({number})": group for number, group in enumerate(loops[1:], 2)}
         return {"prefill": lone, "decode": loops[0]} | numbered

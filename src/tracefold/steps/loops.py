@@ -5,7 +5,7 @@ Steps are rows of two positions: that of the first launch, and that after the la
 
 import numpy as np
 
-from tracefold.core.columns import Array
+from tracefold.core.columns import Array, is_in
 from tracefold.steps.edges import Edges
 from tracefold.steps.proposals import SAME_LOOP, Proposal, from_launches, is_near, is_regular
 from tracefold.steps.score import best_of
@@ -78,7 +78,7 @@ def loop_before(later: Proposal, stop: int, depth: int = 0) -> Array:
         return NO_STEPS
     own, weight = found.template, later.launches.weight_before
     is_own_work = Cue.MULTIPLIES not in own.cue and weight[stop] >= SET_UP * weight[-1]
-    is_apart = np.isin(set_up.name, np.setdiff1d(own.name[own.computes], step.name))
+    is_apart = is_in(set_up.name, np.setdiff1d(own.name[own.computes], step.name))
     all_ns = later.launches.duration_ns[~later.launches.communicates].sum()
     is_own_work |= 2 * set_up.duration_ns[is_apart].sum() > all_ns
     trains = own.is_backward.any() and not step.is_backward.any()
@@ -122,6 +122,4 @@ def _is_a_loop(steps: Array) -> bool:
 
 def _lacks(own: Launches, other: Launches) -> bool:
     """Whether much of the first is kernels that the second never launches."""
-    return bool(
-        own.weight[~np.isin(own.name, other.name)].sum() >= OTHER_KERNELS * own.weight.sum()
-    )
+    return bool(own.weight[~is_in(own.name, other.name)].sum() >= OTHER_KERNELS * own.weight.sum())

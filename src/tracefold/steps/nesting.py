@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tracefold.core.columns import Array
+from tracefold.core.columns import Array, is_in
 from tracefold.steps.proposals import Proposal, Source
 from tracefold.steps.sequence import PASS_KERNELS, SAME_WORK, Launches, common, likeness, surplus
 from tracefold.steps.work import Cue
@@ -92,7 +92,7 @@ def is_in_one_step(proposal: Proposal) -> bool:
     gemms = np.count_nonzero(own.cue == Cue.MULTIPLIES)
     if own.repeats > 1.5 or gemms < 1 + proposal.is_exact or len(starts) > MOST_LAYERS:
         return False
-    if own.is_one_layer and not np.isin(own.cue, (Cue.TO_GPU, Cue.UPDATES)).any():
+    if own.is_one_layer and not is_in(own.cue, (Cue.TO_GPU, Cue.UPDATES)).any():
         return True
     # Beside layers lies a head or a stem. Beside steps lie only parts of steps.
     cuts = launches.heavy_before[starts[[0, 1, -2, -1]]]

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tracefold.core.columns import NONE, Array, distinct_values, encode, pick, slices_of
+from tracefold.core.columns import NONE, Array, distinct_values, encode, is_in, pick, slices_of
 from tracefold.layers.names import template
 from tracefold.steps.work import Launched, Lost
 from tracefold.traces.model import STILL_OPEN, HostCalls, Ranges, Role
@@ -24,7 +24,7 @@ def outermost(ranges: Ranges | HostCalls, chosen: Array) -> Array:
 
 def steps_among(ranges: Ranges, chosen: Array, work: Launched) -> Array:
     """Of a process's ranges, this rank's steps: with a thread per GPU, those on its own threads."""
-    on_launcher = np.isin(ranges.thread[chosen], distinct_values(work.thread))
+    on_launcher = is_in(ranges.thread[chosen], distinct_values(work.thread))
     return outermost(ranges, chosen[on_launcher] if on_launcher.any() else chosen)
 
 

@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from tracefold.core.columns import NONE, Array, Columns, bounds_by, distinct_rows, numbered
+from tracefold.core.columns import NONE, Array, Columns, bounds_by, distinct_rows, is_in, numbered
 from tracefold.steps.threads import MIN_OWN_SHARE
 from tracefold.steps.work import Cue, Launched
 
@@ -89,7 +89,7 @@ class Launches(Columns):
 
     @cached_property
     def meets_the_host(self) -> bool:
-        return not self.is_one_layer and bool(np.isin(self.cue, (Cue.TO_GPU, Cue.TO_HOST)).any())
+        return not self.is_one_layer and bool(is_in(self.cue, (Cue.TO_GPU, Cue.TO_HOST)).any())
 
     @property
     def is_large(self) -> bool:
@@ -149,11 +149,11 @@ def launches_of(work: Launched, place: Array, in_optimizer: Array, left_out: Arr
         cue[in_optimizer & work.computes] = Cue.UPDATES
     elif Cue.UPDATES not in cue:
         cue[cue == Cue.OPTIMIZES] = Cue.UPDATES
-    is_heavy = np.isin(cue, (Cue.MULTIPLIES, Cue.ATTENDS, Cue.GRAPH))
+    is_heavy = is_in(cue, (Cue.MULTIPLIES, Cue.ATTENDS, Cue.GRAPH))
     is_large = is_heavy | (cue == Cue.UNKNOWN)
     weight = np.select([cue == Cue.GRAPH, is_large, work.computes], [1 / LIGHT, 1, LIGHT], LIGHT**2)
     if is_heavy.sum() < max(LIGHT * work.computes.sum(), 2):
-        is_heavy = work.computes & ~np.isin(cue, (Cue.OPTIMIZES, Cue.UPDATES))
+        is_heavy = work.computes & ~is_in(cue, (Cue.OPTIMIZES, Cue.UPDATES))
     thread = numbered(work.thread)[1]
     of_thread = np.bincount(thread, is_heavy & usable)
     own = np.flatnonzero(usable & (of_thread >= MIN_OWN_SHARE * of_thread.max())[thread])

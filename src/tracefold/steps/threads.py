@@ -6,7 +6,7 @@ ranges. A data loader's thread launches whenever it likes, and lies under none o
 
 import numpy as np
 
-from tracefold.core.columns import NONE, Array, distinct_values, slices_of
+from tracefold.core.columns import NONE, Array, distinct_values, is_in, slices_of
 from tracefold.steps.work import Launched
 
 # A thread with less of the work than this only works beside the steps.
@@ -23,10 +23,10 @@ def on_side_threads(work: Launched, step: Array, owner: Array) -> Array:
     steps_with = np.bincount(distinct_values((step + 1) * len(threads) + thread) % len(threads))
     is_regular = 2 * steps_with > len(distinct_values(step))
     is_core = (work.thread == owner) | (thread == (compute_ns * is_regular).argmax())
-    shares_a_stream = np.isin(work.stream, distinct_values(work.stream[is_core]))
+    shares_a_stream = is_in(work.stream, distinct_values(work.stream[is_core]))
     may_help = np.bincount(thread, shares_a_stream & work.computes) > 0
     helps = may_help & (compute_ns >= MIN_OWN_SHARE * compute_ns.max())
-    for small in np.flatnonzero(may_help & ~helps & np.isin(threads, work.thread[is_foreign])):
+    for small in np.flatnonzero(may_help & ~helps & is_in(threads, work.thread[is_foreign])):
         helps[small] = _keeps_its_place(work, step, is_core, (thread == small) & is_foreign)
     return is_foreign & ~helps[thread] & ~is_core
 

@@ -68,6 +68,13 @@ class CriticalPaths:
         self.binding = binding_edges(self.source, edges["target"], weight, self.times)
         self.found: dict[int, Array] = {}
 
+    def order_of_arrival(self) -> Array:
+        """Of the edges, by when the rank gets to their targets. No edge leads back in that time."""
+        edges, times = self.graph.edges, self.times
+        if ((length := edges["lag_ns"] + edges["work_ns"]) < 0).any():
+            times = finish_times(self.source, edges["target"], length.clip(0), len(times))
+        return np.argsort(times[edges["target"]], kind="stable")
+
     def of(self, step: int) -> Array:
         if step not in self.found:
             since, until = self.graph.bounds[step]

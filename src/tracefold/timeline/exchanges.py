@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tracefold.core.columns import Array, pick
+from tracefold.core.columns import Array, is_in, pick
 from tracefold.traces.model import STILL_OPEN, Does, Exchanges, HostCalls
 
 
@@ -46,7 +46,7 @@ def serve_exchanges(calls: HostCalls) -> Array:
     is_exchange = calls.does == Does.EXCHANGE
     if not is_exchange.any():
         return is_exchange
-    stretch = np.cumsum(np.isin(calls.does, (Does.LAUNCH, Does.LAUNCH_GRAPH)))
+    stretch = np.cumsum(is_in(calls.does, (Does.LAUNCH, Does.LAUNCH_GRAPH)))
     at, index = np.flatnonzero(is_exchange), np.arange(len(calls))
     following = np.searchsorted(at, index)
     precedes = pick(stretch[at], following) == stretch

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from msgspec.structs import replace
 
-from tracefold.core.columns import Array, distinct_values, encode
+from tracefold.core.columns import Array, distinct_values, encode, is_in
 from tracefold.kernels.model import KernelName, communicates
 from tracefold.layers.annotations import as_shown
 from tracefold.layers.names import plain_name, titles_of
@@ -60,7 +60,7 @@ def _host(
     def among(table: object, name: Array, is_wanted: Array | bool = True) -> tuple[Array, Array]:
         start_ns, end_ns, thread = (getattr(table, c) for c in ("start_ns", "end_ns", "thread"))
         own = np.flatnonzero((end_ns > since_ns) & (start_ns < until_ns) & is_wanted)
-        own = own[np.isin(thread[own], threads)]
+        own = own[is_in(thread[own], threads)]
         return np.array([start_ns[own], end_ns[own]]), name[own]
 
     # A range around the whole step tells nothing.

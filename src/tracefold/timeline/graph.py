@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from tracefold.core.columns import NONE, Array, bounds_by, lookup, pick
+from tracefold.core.columns import NONE, Array, bounds_by, is_in, lookup, pick
 from tracefold.core.records import joined
 from tracefold.core.yamlfile import read_yaml
 from tracefold.resources import ROOT
@@ -112,7 +112,7 @@ def build_block(
         at_ns[edges["target"][stalled]] - edges["work_ns"][stalled] - edges["lag_ns"][stalled] / 2
     )
     piece = np.searchsorted(host_ns, middle_ns) - 1
-    is_blocked = np.isin(pick(pieces.cause, piece.clip(max=len(pieces))), (Cause.SYNC, Cause.COPY))
+    is_blocked = is_in(pick(pieces.cause, piece.clip(max=len(pieces))), (Cause.SYNC, Cause.COPY))
     edges["beside"][stalled[is_blocked]] = sites[piece[is_blocked]]
     order = np.flatnonzero(edges["source"] < edges["target"])
     order = order[np.argsort(edges["target"][order], kind="stable")]
@@ -307,7 +307,7 @@ def _blocked_by_full_queue(shared: Shared, stretch: Stretch, blocked: Array) -> 
     usual_ns = 2 * least_ns[calls.name]
     launched = np.searchsorted(shared.launches_ns, calls.start_ns)
     is_blocked = launched - np.searchsorted(shared.ends_ns, calls.end_ns) >= QUEUE_FULL_BEHIND
-    is_blocked &= np.isin(calls.does, (Does.LAUNCH, Does.LAUNCH_GRAPH, Does.COPY))
+    is_blocked &= is_in(calls.does, (Does.LAUNCH, Does.LAUNCH_GRAPH, Does.COPY))
     is_blocked[blocked] = False
     return is_blocked & (took_ns > QUEUE_FULL_FACTOR * usual_ns), usual_ns
 

@@ -13,6 +13,7 @@ from tracefold.core.columns import (
     Columns,
     distinct_rows,
     distinct_values,
+    is_in,
     numbered,
     pick,
     slices_of,
@@ -64,15 +65,15 @@ class Lane:
         self.exchanges, self.asked_ns = exchanges_of(rank)
         exchanges = as_calls(self.exchanges, len(self.call_names))
         self.call_names += [call.host_call for call in rank.trace.exchange_calls]
-        is_beside = (self.exchanges.is_queued != 0) | ~np.isin(exchanges.thread, threads)
+        is_beside = (self.exchanges.is_queued != 0) | ~is_in(exchanges.thread, threads)
         if len(exchanges):
             calls = HostCalls.concatenate([calls, exchanges[~is_beside]])
         # A call of the runtime may hold one of the driver, and a call of MPI may hold both.
-        calls = calls.reordered(outermost(calls, np.flatnonzero(np.isin(calls.thread, threads))))
+        calls = calls.reordered(outermost(calls, np.flatnonzero(is_in(calls.thread, threads))))
         if (calls.end_ns <= calls.start_ns).any():
             calls = replace(calls, end_ns=np.maximum(calls.end_ns, calls.start_ns + 1))
         shown = ranges[
-            (rank.naming.gives_a_path | rank.steps.is_step_range) & np.isin(ranges.thread, threads)
+            (rank.naming.gives_a_path | rank.steps.is_step_range) & is_in(ranges.thread, threads)
         ]
         self.range_edges_ns = np.sort(np.append(shown.start_ns, shown.end_ns))
         if is_beside.any():

@@ -91,7 +91,7 @@ SPANS = np.dtype([("start_ns", "i8"), ("end_ns", "i8"), ("cause", "i1"), ("site"
 
 
 class StoredGraph(msgspec.Struct):
-    edges: bytes
+    edges: bytes  # with communication, in the order in which the rank got to their targets
     steps: bytes
     comm_kernels: bytes
     at_ns: bytes  # per node, when the rank's clock saw it

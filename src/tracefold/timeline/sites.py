@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tracefold.core.columns import NONE, Array, distinct_rows, pick
+from tracefold.core.columns import NONE, Array, distinct_rows, is_in, pick
 from tracefold.efficiency.operators.gather import OperatorCalls
 from tracefold.kernels.model import KernelName
 from tracefold.timeline.lane import Lane, Pieces
@@ -25,7 +25,7 @@ class Sites:
         (paths, path), (lines, line) = self.lane.paths(pieces), self.lane.sources(pieces)
         is_bare = np.array([not each for each in paths], bool)[path] & (line == NONE)
         lost = np.flatnonzero(
-            is_bare & (pieces.is_long | np.isin(pieces.cause, (Cause.SYNC, Cause.ALLOCATOR)))
+            is_bare & (pieces.is_long | is_in(pieces.cause, (Cause.SYNC, Cause.ALLOCATOR)))
         )
         neighbours, line[lost] = self._between(pieces.start_ns[lost])
         line[lost] += len(lines)

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from tracefold.core.columns import NONE, Array, slices_of
+from tracefold.core.columns import NONE, Array, is_in, slices_of
 from tracefold.kernels.model import KernelName, communicates
 from tracefold.rank.attribute import Attributed
 from tracefold.rank.kept import Kept
@@ -146,7 +146,7 @@ class _Search:
             return ()
         by_key = {key: at for at, key in enumerate(self.keys[workload.steps].tolist())}
         kept = workload.kept_positions
-        is_out = np.isin(kept, [by_key.get(key, position) for key, position in places])
+        is_out = is_in(kept, [by_key.get(key, position) for key, position in places])
         if is_out[windows.is_timed].all():
             return ()
         step_us = (windows.until_ns - windows.since_ns) / 1000 * windows.is_timed

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tracefold.core.columns import NONE, Array, lookup, pick, slices_of
+from tracefold.core.columns import NONE, Array, is_in, lookup, pick, slices_of
 from tracefold.efficiency.operators.gather import OperatorCalls
 from tracefold.kernels.model import KernelName, communicates
 from tracefold.rank.attribute import Attributed
-from tracefold.rank.communication import describe_calls
+from tracefold.rank.communication import CallDescriber
 from tracefold.rank.drawn import Drawing
 from tracefold.rank.exchanges import steps_of
 from tracefold.rank.kept import Kept
@@ -50,6 +50,7 @@ def fold_host(
     steps: Array,
     launched: OperatorCalls | None,
     drawing: Drawing,
+    describer: CallDescriber,
 ) -> tuple[list[HostSide], Array, Array]:
     """Also each event's time on the critical path per step, and whether each workload has one.
 
@@ -104,7 +105,7 @@ def fold_host(
             column[:] = renumbered[column]
         stored = None
         if graph and workload.sample:
-            stored = _stored(lane, kernels, graph[0], workload.sample, keys, graph[2])
+            stored = _stored(lane, describer, graph[1], workload.sample, keys, graph[2])
         sides.append(
             HostSide(
                 [all_sites[index] for index in used.tolist()],
@@ -235,7 +236,7 @@ def _mark_measured(block: Block, rank: Attributed, sample: Sample) -> None:
     if not sample.leads_in and len(order):  # The step is its span, from its first kernel on.
         step[block.at_ns < rank.unit.events.start_ns[block.events[order]].min()] = NONE
     step[block.starts] = step[block.ends] = of_event
-    block.edges["position"] = np.where(np.isin(step, sample.measured), step, NONE)[
+    block.edges["position"] = np.where(is_in(step, sample.measured), step, NONE)[
         block.edges["target"]
     ]
 
@@ -254,16 +255,16 @@ def _order_ns(shared: Shared, events: Array) -> Array:
 
 def _stored(
     lane: Lane,
-    kernels: Sequence[KernelName],
-    graph: Replayed,
+    describer: CallDescriber,
+    paths: CriticalPaths,
     sample: Sample,
     keys: Array,
     inferred_waits: int,
 ) -> StoredGraph | None:
-    rank, position = lane.rank, np.zeros(len(keys), np.int64)
+    rank, graph, position = lane.rank, paths.graph, np.zeros(len(keys), np.int64)
     for workload in rank.steps.workloads:
         position[workload.steps] = np.arange(len(workload.steps))
-    has_work = np.isin(sample.measured, list(graph.bounds))
+    has_work = is_in(sample.measured, list(graph.bounds))
     if not (measured := sample.measured[has_work].tolist()):
         return None
     steps = np.zeros(len(measured), STEPS)
@@ -272,12 +273,15 @@ def _stored(
     steps["position"], steps["key"] = position[measured], keys[measured]
     steps["weight"], steps["is_long"] = sample.weight[has_work], sample.is_long[has_work]
     graph.edges["position"] = pick(position, graph.edges["position"])
-    calls, edge, call, step = _communication(lane, kernels, graph)
-    comm_kernels = np.zeros(len(edge), COMM_KERNELS)
+    calls, edge, call, step = _communication(lane, describer, graph)
+    edges, comm_kernels = graph.edges, np.zeros(len(edge), COMM_KERNELS)
+    if len(edge):
+        order = paths.order_of_arrival()
+        edges, edge = edges.take(order), np.argsort(order)[edge]
     comm_kernels["edge"], comm_kernels["call"] = edge, call
     comm_kernels["key"], comm_kernels["position"] = keys[step], position[step]
     return StoredGraph(
-        edges=graph.edges.tobytes(),
+        edges=edges.tobytes(),
         steps=steps.tobytes(),
         comm_kernels=comm_kernels.tobytes(),
         at_ns=graph.at_ns.tobytes(),
@@ -287,14 +291,14 @@ def _stored(
 
 
 def _communication(
-    lane: Lane, kernels: Sequence[KernelName], graph: Replayed
+    lane: Lane, describer: CallDescriber, graph: Replayed
 ) -> tuple[list[Call], Array, Array, Array]:
     """The distinct calls, and each communicating edge with its call and its step."""
     rank, edge = lane.rank, np.flatnonzero(graph.edges["cause"] == Cause.COMMUNICATION)
     on_host = edge[(graph.event_of_edge[edge] == NONE) & (graph.edges["work_ns"][edge] > 0)]
     step = pick(rank.places.step, graph.event_of_edge[edge])
     edge, step = edge[step != NONE], step[step != NONE]
-    calls, call = describe_calls(rank, kernels, graph.event_of_edge[edge])
+    calls, call = describer.of(graph.event_of_edge[edge])
     if not len(on_host):
         return calls, edge, call, step
     exchange = lookup(lane.exchanges.end_ns, graph.at_ns[graph.edges["target"][on_host]])

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from tracefold.core.columns import is_in
 from tracefold.traces.model import MEMCPY, THREAD_BITS, Does, Role, Trace
 
 NCCL_COPY = "ncclCopyEngine"
@@ -34,7 +35,7 @@ def with_nccl_copies(trace: Trace) -> Trace:
     events, ids = trace.events, np.concatenate(chosen)
     if not len(ids):
         return trace
-    is_own = np.isin(events.process << 32 | events.correlation, ids)
+    is_own = is_in(events.process << 32 | events.correlation, ids)
     is_own &= events.name == trace.kernel_names.index(MEMCPY)
     name = np.where(is_own, len(trace.kernel_names), events.name)
     names = [*trace.kernel_names, NCCL_COPY]

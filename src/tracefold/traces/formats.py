@@ -2,8 +2,7 @@
 
 from pathlib import Path
 
-import numpy as np
-
+from tracefold.core.columns import is_in
 from tracefold.core.errors import InputError, NoRank
 from tracefold.traces.api_calls import failed_launches
 from tracefold.traces.cache import Cache
@@ -41,7 +40,7 @@ def read_trace(path: Path, cache: Cache, workers: int = 1, *, for_labels: bool =
             "(nsys -t cuda, ProfilerActivity.CUDA, or rocprofv3 --runtime-trace)."
         )
         # With launches, work was lost. Without, it may be a server's front end or a launcher.
-        if np.isin(trace.calls.does, [Does.LAUNCH, Does.LAUNCH_GRAPH]).any():
+        if is_in(trace.calls.does, [Does.LAUNCH, Does.LAUNCH_GRAPH]).any():
             raise InputError(message)
         raise NoRank(message, place_of(trace))
     return with_nccl_copies(without_stalls(trace))

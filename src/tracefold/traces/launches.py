@@ -5,7 +5,16 @@ from typing import Final
 
 import numpy as np
 
-from tracefold.core.columns import NONE, Array, Columns, distinct_values, lookup, pick, slices_of
+from tracefold.core.columns import (
+    NONE,
+    Array,
+    Columns,
+    distinct_values,
+    is_in,
+    lookup,
+    pick,
+    slices_of,
+)
 from tracefold.traces.lost_threads import lost_turns
 from tracefold.traces.model import Does, GpuEvents, GraphNodes, HostCalls
 from tracefold.traces.recording import recording_of
@@ -68,7 +77,7 @@ def _half_answered(events: GpuEvents, launch: Array) -> Array:
 
 def _unanswered(calls: HostCalls, launch: Array, *kinds: Does) -> Array:
     """The calls of these kinds that should have started GPU work, and are no event's launch."""
-    is_free = np.append(np.isin(calls.does, kinds), False)
+    is_free = np.append(is_in(calls.does, kinds), False)
     is_free[launch] = False
     free = np.flatnonzero(is_free)
     if len(free):
@@ -76,7 +85,7 @@ def _unanswered(calls: HostCalls, launch: Array, *kinds: Does) -> Array:
     if not len(free):
         return free
     ids = calls.correlation[free]
-    is_new = (lookup(ids, ids) == np.arange(len(free))) & ~np.isin(
+    is_new = (lookup(ids, ids) == np.arange(len(free))) & ~is_in(
         ids, calls.correlation[launch[launch != NONE]]
     )
     return free[(ids == 0) | is_new]
@@ -87,7 +96,7 @@ def _pair_repeated_ids(events: GpuEvents, calls: HostCalls, launch: Array) -> No
 
     If as many events have it, they pair up in order. Otherwise each takes the last before it.
     """
-    own = np.flatnonzero(np.isin(calls.does, LAUNCHES) & (calls.correlation != 0))
+    own = np.flatnonzero(is_in(calls.does, LAUNCHES) & (calls.correlation != 0))
     if (np.diff(calls.correlation[own]) > 0).all():
         return
     own = own[np.argsort(calls.correlation[own], kind="stable")]
@@ -143,7 +152,7 @@ def _pair_graph_executions(events: GpuEvents, calls: HostCalls, launch: Array) -
     free = _unanswered(calls, launch, Does.LAUNCH_GRAPH)
 
     graph = events.node >> GRAPH_BITS
-    kin = np.flatnonzero((events.node != 0) & np.isin(graph, distinct_values(graph[is_orphan])))
+    kin = np.flatnonzero((events.node != 0) & is_in(graph, distinct_values(graph[is_orphan])))
     kin = kin[np.lexsort((events.start_ns[kin], graph[kin]))]
     executions = []
     for of_graph in slices_of(graph[kin]):

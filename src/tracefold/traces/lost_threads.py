@@ -6,7 +6,7 @@ id, and where the thread would have had its turn, as many ids are missing as a t
 
 import numpy as np
 
-from tracefold.core.columns import Array, distinct_values
+from tracefold.core.columns import Array, distinct_values, is_in
 from tracefold.traces.model import Does, HostCalls
 
 # Calls that are not read take ids too, so only long turns stand out.
@@ -20,7 +20,7 @@ def lost_turns(calls: HostCalls) -> HostCalls:
     lost = [calls[:0]]
     if len(threads := distinct_values(calls.thread[calls.does == Does.LAUNCH])) < 2:
         return lost[0]
-    calls = calls[np.isin(calls.thread, threads) & (calls.correlation > 0)]
+    calls = calls[is_in(calls.thread, threads) & (calls.correlation > 0)]
     calls = calls[np.argsort(calls.correlation, kind="stable")]
     missing = np.diff(calls.correlation)
     first = np.flatnonzero(np.diff(calls.thread, prepend=-1))

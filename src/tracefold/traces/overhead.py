@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from tracefold.core.columns import NONE, Array, Columns, distinct_values, lookup, pick
+from tracefold.core.columns import NONE, Array, Columns, distinct_values, is_in, lookup, pick
 from tracefold.traces.model import STILL_OPEN, THREAD_BITS, Overheads, Trace
 
 # Profilers file more under overhead, such as loading a module or a full launch queue, which the
@@ -94,4 +94,4 @@ def _without(trace: Trace, stalls: Overheads, process: int) -> Trace:
 
 def _samples_outside(stalls: Overheads, samples: Any) -> Any:
     time_ns = _earlier(stalls, samples.time_ns)
-    return replace(samples, time_ns=time_ns)[~np.isin(time_ns, _earlier(stalls, stalls.start_ns))]
+    return replace(samples, time_ns=time_ns)[~is_in(time_ns, _earlier(stalls, stalls.start_ns))]

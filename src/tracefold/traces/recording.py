@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tracefold.core.columns import NONE, Array
+from tracefold.core.columns import NONE, Array, is_in
 from tracefold.traces.model import Does, HostCalls, Trace
 
 # SGLang runs a model twice before it records it.
@@ -26,8 +26,8 @@ def recorded_launches(trace: Trace) -> tuple[HostCalls, Array]:
         return calls[:0], calls.does[:0]
     calls = calls[np.lexsort((calls.correlation, calls.start_ns))]
     graph = recording_of(calls)
-    chosen = (graph != NONE) & np.isin(calls.does, [Does.LAUNCH, Does.COPY])
-    chosen &= ~np.isin(calls.correlation, trace.events.correlation)
+    chosen = (graph != NONE) & is_in(calls.does, [Does.LAUNCH, Does.COPY])
+    chosen &= ~is_in(calls.correlation, trace.events.correlation)
     # A call of the runtime may be listed with the driver's call that it makes.
     chosen[1:] &= (calls.end_ns[1:] >= calls.end_ns[:-1]) | (calls.thread[1:] != calls.thread[:-1])
     return calls[chosen], graph[chosen]

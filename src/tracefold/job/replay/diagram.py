@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tracefold.core.columns import NONE, Array
+from tracefold.core.columns import NONE, Array, is_in
 from tracefold.core.dag import binding_edges, path_back
 from tracefold.job.replay.graph import JobGraph
 from tracefold.job.shape import JobShape
@@ -57,7 +57,7 @@ def step_diagram(job: JobGraph, shape: JobShape, times_ns: Array) -> StepDiagram
         return first_ns, last_ns
 
     lanes = {}
-    shown = np.flatnonzero(np.isin(job.ranks, ranks)[job.owner] & (edges["cause"] > Cause.QUEUE))
+    shown = np.flatnonzero(is_in(job.ranks, ranks)[job.owner] & (edges["cause"] > Cause.QUEUE))
     if len(own_steps) > 2:  # Steps that were sampled apart are replayed at the same time.
         shown = shown[edges["position"][shown] != NONE]
     shown = np.append(shown, path[edges["cause"][path] < Cause.QUEUE])

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tracefold.core.columns import NONE, Array, distinct_rows, encode, pick, slices_of
+from tracefold.core.columns import NONE, Array, distinct_rows, encode, is_in, pick, slices_of
 from tracefold.job.replay.graph import JobGraph
 from tracefold.job.replay.scenario import Scenario, has, on_host, ratio
 from tracefold.job.stragglers import median_of_others
@@ -125,7 +125,7 @@ class Peers:
         return slowness
 
     def among(self, ranks: Sequence[int]) -> Array:
-        return np.isin(self.job.ranks, ranks)
+        return is_in(self.job.ranks, ranks)
 
     def of_routes(self, values: Array, otherwise: float) -> Array:
         return pick(values, self.job.edges["route"], otherwise)

@@ -5,8 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tracefold.core.columns import NONE, Array
-from tracefold.core.dag import finish_times
+from tracefold.core.columns import NONE, Array, is_in
 from tracefold.core.records import copied
 from tracefold.rank.record import Rank
 from tracefold.rank.summary import Summary
@@ -91,11 +90,6 @@ def _rank_graph(rank: int, side: HostSide, sites: dict[Site, int], share: float)
     )
     code = np.array([*(sites.setdefault(site, len(sites)) for site in side.sites), NONE])
     edges["site"], edges["beside"] = code[edges["site"]], code[edges["beside"]]
-    if len(comm_kernels):
-        length = (edges["lag_ns"] + edges["work_ns"]).clip(0)
-        times = finish_times(edges["source"], edges["target"], length, len(at_ns))
-        order = np.argsort(times[edges["target"]], kind="stable")
-        edges, comm_kernels["edge"] = edges.take(order), np.argsort(order)[comm_kernels["edge"]]
     graph = RankGraph(rank, edges, at_ns, steps, comm_kernels, stored.calls, stored.inferred_waits)
     most = max(1, int(len(steps) * EDGES_TO_REPLAY * share / len(edges)))
     return _until(graph, int(steps["is_long"].argmin()) + most)
@@ -116,9 +110,9 @@ def _keep_common_steps(graphs: list[RankGraph], by_step_key: bool) -> bool:
     # the ranks' different starts into the next step.
     if len(common) > 2 and any(call.host_call for graph in graphs for call in graph.calls):
         usual = graphs[0].steps[column][~graphs[0].steps["is_long"]].astype(np.uint64)
-        common = np.setdiff1d(common, usual[np.isin(usual, common)][:-1][:1])
+        common = np.setdiff1d(common, usual[is_in(usual, common)][:-1][:1])
     for at, graph in enumerate(graphs):
-        is_common = np.isin(graph.steps[column].astype(np.uint64), common) | (not len(common))
+        is_common = is_in(graph.steps[column].astype(np.uint64), common) | (not len(common))
         graph = _until(graph, np.flatnonzero(is_common)[-1] + 1)
         steps = _reweighed(graph.steps, is_common[: len(graph.steps)])
         number = np.full(max(graph.edges["position"].max(), steps["position"].max()) + 2, NONE)

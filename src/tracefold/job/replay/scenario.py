@@ -4,7 +4,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from tracefold.core.columns import Array
+from tracefold.core.columns import Array, is_in
 from tracefold.job.replay.graph import JobGraph
 from tracefold.timeline.idle import LATENCY_NS
 from tracefold.timeline.lane import LONG_GAP_NS
@@ -109,7 +109,7 @@ def on_host(edges: Array) -> Array:
 def dispatches(job: JobGraph) -> Array:
     """The launches, and the framework's Python between them."""
     edges = job.edges
-    launches = np.isin(edges["cause"], (Cause.HOST, Cause.LAUNCH, Cause.COPY))
+    launches = is_in(edges["cause"], (Cause.HOST, Cause.LAUNCH, Cause.COPY))
     launches &= ~has(edges, Trait.PAGEABLE)
     short = launches & ~has(edges, Trait.LONG)
     per_step_ns = np.sum(edges["work_ns"][short] * job.weights[edges["position"][short]])

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from tracefold.core.columns import NONE, Array, encode, lookup, numbering
+from tracefold.core.columns import NONE, Array, encode, is_in, lookup, numbering
 from tracefold.core.errors import NoRank
 from tracefold.traces.api_calls import what_they_do
 from tracefold.traces.kineto import nccl
@@ -204,7 +204,7 @@ def _ranges(
 
 
 def _nccl_launches(found: Gathered, calls: HostCalls) -> list[nccl.Asked]:
-    calls = calls[np.isin(calls.correlation, list(found.collectives))]
+    calls = calls[is_in(calls.correlation, list(found.collectives))]
     calls = calls[(calls.does != Does.LAUNCH_GRAPH) & (calls.correlation != 0)]
     rows = np.column_stack([calls.start_ns, calls.thread, calls.correlation]).tolist()
     return [

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tracefold.core.columns import Array
+from tracefold.core.columns import Array, is_in
 from tracefold.traces.model import (
     THREAD_BITS,
     Copies,
@@ -33,7 +33,7 @@ def _cut(trace: Trace, process: int, end_ns: int) -> Trace:
         return (table.thread >> THREAD_BITS == process) & (table.start_ns >= end_ns)
 
     def was_asked_before(table: GpuEvents | Copies | Waits) -> Array:
-        return (table.process != process) | ~np.isin(table.correlation, late_calls)
+        return (table.process != process) | ~is_in(table.correlation, late_calls)
 
     late_calls, ranges = trace.calls.correlation[is_late(trace.calls)], trace.ranges
     is_own = ranges.thread >> THREAD_BITS == process

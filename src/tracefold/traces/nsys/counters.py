@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tracefold.core.columns import Array
+from tracefold.core.columns import Array, is_in
 from tracefold.traces.model import THREAD_BITS, Samples
 from tracefold.traces.nsys.database import column_names, connect, read_integers
 from tracefold.traces.nsys.metadata import METRICS, SAMPLES, metric_ids, visible_gpus
@@ -36,7 +36,7 @@ def read_samples(path: Path, process: int, device: int) -> Samples | None:
     times_ns, sample = np.unique(time_ns, return_inverse=True)
     columns = {}
     for what in METRICS:
-        chosen = np.isin(metric, [each for each in wanted if wanted[each] == what])
+        chosen = is_in(metric, [each for each in wanted if wanted[each] == what])
         total = np.bincount(sample[chosen], _in_units(what, value[chosen]), len(times_ns))
         columns[what] = total if chosen.any() else np.full(len(times_ns), np.nan)
     return Samples(times_ns, **columns) if len(times_ns) > 1 else None

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tracefold.core.columns import NONE, Array, distinct_rows, encode, lookup, numbered, pick
+from tracefold.core.columns import NONE, Array, distinct_rows, encode, is_in, lookup, numbered, pick
 from tracefold.core.errors import InputError
 from tracefold.traces import model, overhead
 from tracefold.traces.api_calls import IS_TRIVIAL, what_they_do
@@ -215,7 +215,7 @@ def _calls(path: Path) -> tuple[HostCalls, list[str], tuple[int, int] | None]:
         names = [each.split("_v")[0] for each in _strings(database, known)]
     calls = HostCalls(start, end, thread, correlation, name, what_they_do(names)[name])
     errors = Counter(
-        error[(error != 0) & np.isin(calls.does, (Does.LAUNCH, Does.LAUNCH_GRAPH))].tolist()
+        error[(error != 0) & is_in(calls.does, (Does.LAUNCH, Does.LAUNCH_GRAPH))].tolist()
     )
     return calls, names, (errors.total(), errors.most_common()[0][0]) if errors else None
 

@@ -8,7 +8,7 @@ from collections import defaultdict
 import msgspec
 import numpy as np
 
-from tracefold.core.columns import NONE, Array, encode, slices_of
+from tracefold.core.columns import NONE, Array, encode, is_in, slices_of
 from tracefold.traces.launches import GRAPH_BITS
 from tracefold.traces.model import THREAD_BITS, GraphNodes, Ranges, Role
 
@@ -56,7 +56,7 @@ def _clock_graphs(nodes: GraphNodes) -> list[Array]:
     """The times of the nodes of each graph that was never instantiated, in order."""
     is_clone = nodes.original != 0
     used = np.append(nodes.node[is_clone], nodes.original[is_clone]) >> GRAPH_BITS
-    nodes = nodes[~np.isin(nodes.node >> GRAPH_BITS, used)]
+    nodes = nodes[~is_in(nodes.node >> GRAPH_BITS, used)]
     nodes = nodes[np.argsort(nodes.node)]
     return [nodes.created_ns[own] for own in slices_of(nodes.node >> GRAPH_BITS)]
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tracefold.core.columns import NONE, lookup, pick
+from tracefold.core.columns import NONE, is_in, lookup, pick
 from tracefold.traces.model import THREAD_BITS, Waits
 from tracefold.traces.nsys.database import column_names, connect, read_integers
 
@@ -32,7 +32,7 @@ def read_waits(path: Path) -> Waits:
         )
         found = lookup(recording, event)
         recorded_by, recorded_on = pick(by, found), pick(on, found)
-    for_event = np.isin(kind, (HOST_FOR_EVENT, STREAM_FOR_EVENT))
+    for_event = is_in(kind, (HOST_FOR_EVENT, STREAM_FOR_EVENT))
     waits = Waits(
         process,
         correlation,
