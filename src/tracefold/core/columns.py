@@ -85,7 +85,11 @@ def codes_in(index: dict[T, int], values: Iterable[T]) -> Array:
 
 def distinct_values(values: Array) -> Array:
     """`np.unique`, but quick for a column that seldom changes, such as a process or a thread."""
-    return np.unique(np.concatenate([values[:1], values[1:][values[1:] != values[:-1]]]))
+    return _without_repeats(np.sort(_without_repeats(values)))
+
+
+def _without_repeats(values: Array) -> Array:
+    return np.concatenate([values[:1], values[1:][values[1:] != values[:-1]]])
 
 
 def numbered(values: Array) -> tuple[Array, Array]:

@@ -58,7 +58,7 @@ def _code_digest(parts: Iterable[str], *suffixes: str) -> str:
     tops = [str(PACKAGE / part) for part in parts]
     files = [*tops, *(f"{at}/{n}" for top in tops for at, _, names in os.walk(top) for n in names)]
     chosen = map(Path, sorted(name for name in files if name.endswith(suffixes)))
-    return short_hash(*(xxh3_128(path.read_bytes()).hexdigest() for path in chosen))
+    return short_hash(*map(digest, chosen))
 
 
 @cache

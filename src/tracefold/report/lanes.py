@@ -1,5 +1,6 @@
 """What the host does during a step, and the step's critical path, as bars to draw."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -21,13 +22,27 @@ class LaneBar(NamedTuple):
     text: str
 
 
-def lanes_of_step(summary: Summary, drawn: int) -> dict[str, list[LaneBar]]:
-    """A step that is not replayed has no critical path."""
-    workload = summary.drawn["workload"][drawn]
-    at = drawn - int(np.searchsorted(summary.drawn["workload"], workload))
-    side = host_side(host_sides(summary.host)[workload])
-    stored = {"host": side.lanes, "critical path": side.critical_paths}
-    return {name: _bars(each[at], side.sites) for name, each in stored.items() if each and each[at]}
+class Lanes:
+    """Of some ranks. They are kept, since they are packed with a workload's whole graph."""
+
+    def __init__(self, summaries: Mapping[int, Summary]) -> None:
+        self._summaries = summaries
+        self._found: dict[tuple[int, int], dict[str, list[LaneBar]]] = {}
+
+    def of(self, rank: int, drawn: int) -> dict[str, list[LaneBar]]:
+        """A step that is not replayed has no critical path."""
+        if (rank, drawn) not in self._found:
+            summary = self._summaries[rank]
+            workloads = summary.drawn["workload"]
+            side = host_side(host_sides(summary.host)[workloads[drawn]])
+            stored = {"host": side.lanes, "critical path": side.critical_paths}
+            for at, step in enumerate(np.flatnonzero(workloads == workloads[drawn]).tolist()):
+                self._found[rank, step] = {
+                    name: _bars(each[at], side.sites)
+                    for name, each in stored.items()
+                    if each and each[at]
+                }
+        return self._found[rank, drawn]
 
 
 def _bars(stored: bytes, sites: list[Site]) -> list[LaneBar]:

@@ -14,7 +14,7 @@ from tracefold import __version__
 from tracefold.core.columns import NONE, Array, encode
 from tracefold.job.world import Workload
 from tracefold.rank.summary import MAX_TIMELINE_EVENTS, DrawnAs, Summary
-from tracefold.report.lanes import lanes_of_step
+from tracefold.report.lanes import LaneBar, Lanes
 
 FORMAT_VERSION = 1
 MAX_EVENTS = 200_000
@@ -72,7 +72,7 @@ def workload_index(summary: Summary, title: str) -> int:
 
 
 def perfetto_trace(
-    summaries: Mapping[int, Summary], workloads: Mapping[str, Sequence[PlacedStep]]
+    summaries: Mapping[int, Summary], workloads: Mapping[str, Sequence[PlacedStep]], lanes: Lanes
 ) -> tuple[bytes, int]:
     """Gzipped JSON in the Trace Event Format, and how many of the first workloads it holds."""
     slices: list[_Slice] = []
@@ -92,7 +92,8 @@ def perfetto_trace(
                 origin_ns, summary = start_ns + step.offset_ns, summaries[step.rank]
                 slices.append(_step(summary, title, step, origin_ns, span_ns))
                 slices += _ranges(summary, step, origin_ns)
-                slices += _host_and_critical_path(summary, step, origin_ns, lead_ns)
+                own = lanes.of(step.rank, step.drawn)
+                slices += _host_and_critical_path(own, _pid(step.rank), origin_ns, lead_ns)
                 slices += _kernels(summary, step, origin_ns, tracks[step.rank])
                 length_ns = max(length_ns, step.offset_ns + span_ns)
             start_ns += int(length_ns * (1 + _GAP))
@@ -172,14 +173,13 @@ def _kernels(
 
 
 def _host_and_critical_path(
-    summary: Summary, step: PlacedStep, origin_ns: int, lead_ns: int
+    lanes: Mapping[str, list[LaneBar]], pid: int, origin_ns: int, lead_ns: int
 ) -> Iterator[_Slice]:
-    for lane, bars in lanes_of_step(summary, step.drawn).items():
+    for lane, bars in lanes.items():
         for start_ns, end_ns, cause, text in bars:
             if end_ns > (start_ns := max(start_ns, -lead_ns)):
                 times = (origin_ns + start_ns) / 1e3, (end_ns - start_ns) / 1e3
-                track = _LANE_TRACKS[lane]
-                yield _Slice(text or cause, _pid(step.rank), track, *times, f"{lane}: {cause}")
+                yield _Slice(text or cause, pid, _LANE_TRACKS[lane], *times, f"{lane}: {cause}")
 
 
 def _lanes(events: Array) -> Array:

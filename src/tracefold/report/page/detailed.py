@@ -3,7 +3,7 @@
 from base64 import b64encode
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from itertools import zip_longest
 from typing import Any
 
@@ -24,7 +24,7 @@ from tracefold.render.budget import (
     encoded,
     fit,
 )
-from tracefold.report.lanes import lanes_of_step
+from tracefold.report.lanes import LaneBar, Lanes
 from tracefold.report.page.notable import notable_ranks, telling_workload
 from tracefold.report.page.table import PackedTable, table_data
 from tracefold.report.perfetto import OWN_STEPS, PlacedStep, place_middle_steps
@@ -43,6 +43,10 @@ class DetailedRanks:
     summaries: dict[int, Summary]
     tables: dict[int, PackedTable]
     placed: dict[str, list[PlacedStep]]  # by workload
+
+    @cached_property
+    def lanes(self) -> Lanes:
+        return Lanes(self.summaries)
 
     @property
     def export_name(self) -> str:
@@ -135,7 +139,7 @@ def _timelines(detailed: DetailedRanks, most_bytes: int) -> list[msgspec.Raw]:
         run, is_kept = summary.drawn[["position", "is_kept"]][drawn].tolist()
         own: dict[str, Any] = {"rank": rank, "workload": index, "run": run} | more
         if "why" in own:
-            own["lanes"] = _lanes(summary, drawn)
+            own["lanes"] = _lanes(detailed.lanes.of(rank, drawn))
         events = summary.events_of(drawn)
         if is_kept:
             first_events = partial(
@@ -153,9 +157,9 @@ def _timelines(detailed: DetailedRanks, most_bytes: int) -> list[msgspec.Raw]:
     return timelines
 
 
-def _lanes(summary: Summary, drawn: int) -> dict[str, Any]:
+def _lanes(of_step: dict[str, list[LaneBar]]) -> dict[str, Any]:
     lanes = {}
-    for name, bars in lanes_of_step(summary, drawn).items():
+    for name, bars in of_step.items():
         texts, text = encode((bar.cause, clipped(bar.text)) for bar in bars)
         times = [[bar.start_ns, bar.end_ns - bar.start_ns] for bar in bars]
         lanes[name] = {"texts": texts, "text": text.tolist(), "ns": times}

@@ -31,7 +31,7 @@ def write_index(folder: Path, report: Report) -> list[str]:
     each_world = choose_detailed_ranks(merged.worlds, findings)
     worlds = []
     for detailed in each_world:
-        export, exported = perfetto_trace(detailed.summaries, detailed.placed)
+        export, exported = perfetto_trace(detailed.summaries, detailed.placed, detailed.lanes)
         with atomic(folder / detailed.export_name) as scratch:
             scratch.write_bytes(export)
         across = ranks_data(detailed.world, detailed.reasons, RANKS_BYTES // len(each_world))

@@ -39,6 +39,14 @@ def column_names(connection: sqlite3.Connection, table: str) -> set[str]:
     return {row[0] for row in connection.execute("SELECT name FROM pragma_table_info(?)", [table])}
 
 
+def or_default(connection: sqlite3.Connection, table: str, column: str, default: int | str) -> str:
+    """SQL for a column that may be absent or null. Each call in a query slows every row."""
+    query = 'SELECT "notnull" FROM pragma_table_info(?) WHERE name = ?'
+    if not (found := connection.execute(query, [table, column]).fetchone()):
+        return str(default)
+    return column if found[0] else f"ifnull({column}, {default})"
+
+
 def most_rows(connection: sqlite3.Connection, *tables: str) -> int:
     """Unlike counting, this reads no table. It is more than the count once rows were deleted."""
     return sum(connection.execute(f"SELECT max(rowid) FROM {t}").fetchone()[0] or 0 for t in tables)

@@ -40,6 +40,7 @@ from tracefold.traces.nsys.database import (
     column_names,
     connect,
     most_rows,
+    or_default,
     read_integers,
     table_names,
 )
@@ -48,6 +49,7 @@ from tracefold.traces.nsys.observed import with_observed_operators
 from tracefold.traces.nsys.tapes import with_taped_ranges
 from tracefold.traces.nsys.waits import read_waits
 
+MOST_COMPARED = 16
 KERNELS = "CUPTI_ACTIVITY_KIND_KERNEL"
 CALLS = "CUPTI_ACTIVITY_KIND_RUNTIME"
 COPIES = "CUPTI_ACTIVITY_KIND_MEMCPY"
@@ -157,14 +159,8 @@ def _refuse_too_many(
         refuse_too_many(shown, sum(counts), what)
 
 
-def _optional(database: sqlite3.Connection, table: str, column: str, default: int | str) -> str:
-    return (
-        f"ifnull({column}, {default})" if column in column_names(database, table) else f"{default}"
-    )
-
-
 def _events_query(database: sqlite3.Connection, table: str) -> str:
-    optional = partial(_optional, database, table)
+    optional = partial(or_default, database, table)
     named = optional("demangledName", optional("shortName", NONE))
     name = named if table == KERNELS else UNNAMED[table][0]
     grid, block = (
@@ -222,18 +218,22 @@ def _calls(path: Path) -> tuple[HostCalls, list[str], tuple[int, int] | None]:
 
 def _calls_query(database: sqlite3.Connection) -> str:
     names = database.execute("SELECT id, value FROM StringIds WHERE value GLOB 'cu*'").fetchall()
-    trivial = ",".join(str(int(id_)) for id_, name in names if IS_TRIVIAL.search(name))
+    trivial = [int(id_) for id_, name in names if IS_TRIVIAL.search(name)]
+    optional = partial(or_default, database, CALLS)
+    # SQLite compares with a few numbers faster than it searches them.
+    kept = [f"nameId != {id_}" for id_ in trivial[:MOST_COMPARED]]
+    kept += [f"nameId NOT IN ({','.join(map(str, trivial[MOST_COMPARED:]))})"]
     return (
-        f"SELECT start, ifnull(end, start), globalTid, ifnull(correlationId, 0), nameId, "
-        f"{_optional(database, CALLS, 'returnValue', 0)} FROM {CALLS} "
-        f"WHERE nameId NOT IN ({trivial}) AND globalTid + nameId IS NOT NULL"
+        f"SELECT start, {optional('end', 'start')}, globalTid, {optional('correlationId', 0)}, "
+        f"nameId, {optional('returnValue', 0)} FROM {CALLS} "
+        f"WHERE {' AND '.join(kept)} AND globalTid IS NOT NULL AND nameId IS NOT NULL"
     )
 
 
 def _copies(path: Path, database: sqlite3.Connection) -> Copies:
     if not column_names(database, COPIES):
         return Copies.from_rows([])
-    optional = partial(_optional, database, COPIES)
+    optional = partial(or_default, database, COPIES)
     query = (
         f"SELECT {optional('globalPid', 0)} >> {THREAD_BITS}, {optional('correlationId', 0)}, "
         f"0 IN ({optional('srcKind', 1)}, {optional('dstKind', 1)}), "
@@ -244,7 +244,7 @@ def _copies(path: Path, database: sqlite3.Connection) -> Copies:
 
 def _way(database: sqlite3.Connection) -> str:
     """CUPTI's kinds 1 and 2 are plain copies, and 11 and 12 those of unified memory."""
-    kind = _optional(database, COPIES, "copyKind", 0)
+    kind = or_default(database, COPIES, "copyKind", 0)
     return f"({kind} IN (1, 11)) * {Way.TO_GPU} + ({kind} IN (2, 12)) * {Way.TO_HOST}"
 
 
@@ -268,7 +268,7 @@ def _strings(database: sqlite3.Connection, ids: Array) -> list[str]:
 def _ranges(path: Path, database: sqlite3.Connection) -> tuple[Ranges, list[str], list[str]]:
     if not column_names(database, NVTX):
         return Ranges.from_rows([]), [], []
-    optional = partial(_optional, database, NVTX)
+    optional = partial(or_default, database, NVTX)
     wanted = f"eventType IN ({MARK}, {PUSH_POP}, {START_END}, {DOMAIN}) AND globalTid IS NOT NULL"
     row, start, end, thread, kind, domain, text_id = read_integers(
         path,
@@ -301,7 +301,7 @@ def _ranges(path: Path, database: sqlite3.Connection) -> tuple[Ranges, list[str]
 def _nodes(path: Path, database: sqlite3.Connection) -> GraphNodes:
     for table in NODE_TABLES:
         if "graphNodeId" in column_names(database, table):
-            original = _optional(database, table, "originalGraphNodeId", 0)
+            original = or_default(database, table, "originalGraphNodeId", 0)
             query = (
                 f"SELECT start, globalTid, graphNodeId, {original} FROM {table} "
                 "WHERE graphNodeId IS NOT NULL AND globalTid IS NOT NULL"
