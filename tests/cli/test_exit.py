@@ -95,7 +95,7 @@ def test_names_that_are_not_utf8(nsys, report, tmp_path):
 def test_workers_for_a_large_trace_write_what_one_process_writes(report, monkeypatch):
     alone = report(traces("op_shapes_kineto"), "-j", "1")
     monkeypatch.setattr(analyze, "WORTH_A_WORKER_S", 0)
-    monkeypatch.setattr("tracefold.report.write.WORTH_A_WORKER_BYTES", 0)
+    monkeypatch.setattr("tracefold.report.rank_files.WORTH_A_WORKER_BYTES", 0)
     shared = report(traces("op_shapes_kineto"), "-j", "2")
     files = [{f.name: f.read_bytes() for f in o.folder.glob("[!.]*")} for o in (alone, shared)]
     assert "roofline.png" in files[0]

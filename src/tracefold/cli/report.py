@@ -119,19 +119,19 @@ def _report_beside(
     trace: Path, context: Context, roof: RoofOptions, nsys: Path | None, jobs: int
 ) -> tuple[Report, list[Path]]:
     """As parse.py does: only the trace's own table, in the trace's folder."""
-    from tracefold.report.contents import make_report
+    from tracefold.report.contents import make_report, ranks_of
     from tracefold.report.correlation import write_timelines
-    from tracefold.report.write import write_rank_files
+    from tracefold.report.rank_files import SUFFIXES, write_rank_files
 
     traces, cache = find_traces([trace]), Cache(trace.parent, nsys)
     with exclusive(cache):
         records = analyze_traces(traces, context.settings, cache, jobs)
         records = with_agreed_stalls(records, context.settings, cache, jobs)
-        report = make_report(records, context, roof)
+        report = make_report(ranks_of(records), context, roof)
         cache.drop_unused_exports()
         ranks = [(rank, world) for world in report.merged.worlds for rank in world.ranks]
         stems = [stem_of(trace) + (f"_rank{rank.rank}" if ranks[1:] else "") for rank, _ in ranks]
-        names = [stem + suffix for stem in stems for suffix in (".csv", ".html")]
+        names = [stem + suffix for stem in stems for suffix in SUFFIXES]
         with TABLE.claim(cache.results, names):
             for stem, (rank, world) in zip(stems, ranks, strict=True):
                 write_rank_files(

@@ -102,7 +102,8 @@ def on_standby(prepare: Callable[[], object], jobs: int, doing: str) -> Iterator
 
 def _killed(doing: str) -> InputError:
     return InputError(
-        f"the worker {doing} {KILLED}. Run again with more memory; finished ranks are kept."
+        f"{f'the worker {doing}' if doing else 'a worker'} {KILLED}. Run again with more memory; "
+        "finished ranks are kept."
     )
 
 

@@ -8,7 +8,14 @@ from pathlib import Path
 
 from tracefold.core.errors import InputError, by_cause
 from tracefold.job.context import Context
-from tracefold.job.identity import Capture, Failure, PassedOver, canonical_place, identify
+from tracefold.job.identity import (
+    Capture,
+    Failure,
+    Identified,
+    PassedOver,
+    canonical_place,
+    identify,
+)
 from tracefold.job.scaling import Scaling, compare_world_sizes
 from tracefold.job.world import Reader, World, merge_world
 from tracefold.rank.record import Rank, Record
@@ -46,15 +53,21 @@ class Merged:
         return [(name, time_ns / tabulated_ns) for name, time_ns in times.most_common()]
 
 
-def merge_experiment(
-    records: Sequence[Record],
-    context: Context,
-    join: Callable[[list[Capture]], Path],
-    readers: Sequence[Reader],
-) -> Merged:
+@dataclass(frozen=True)
+class Placed:
+    ranks: list[Rank]  # sorted
+    found: Identified
+
+
+def place_ranks(records: Sequence[Record], join: Callable[[list[Capture]], Path]) -> Placed:
     """`join` makes one summary of a rank's captures."""
     found = identify(records)
-    ranks = sorted(Rank(size, rank, join(own)) for (rank, size), own in found.captures.items())
+    ranks = (Rank(size, rank, join(own)) for (rank, size), own in found.captures.items())
+    return Placed(sorted(ranks), found)
+
+
+def merge_experiment(placed: Placed, context: Context, readers: Sequence[Reader]) -> Merged:
+    ranks, found = placed.ranks, placed.found
     failures = [*context.failures, *found.failures]
     if not ranks:
         raise InputError("\n".join(by_cause(failure.message for failure in failures)))

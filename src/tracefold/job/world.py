@@ -121,11 +121,9 @@ class World:
         total_us = sum(workload.all_steps_us for workload in self.workloads) or 1
         return {workload.title: workload.all_steps_us / total_us for workload in self.workloads}
 
-    @property
+    @cached_property
     def shares_a_gpu(self) -> bool:
-        counts = Counter(info.gpu.uuid for info in self.infos.values() if info.gpu.uuid)
-        says_so = bool(self.receipt and self.receipt.shared_gpus)
-        return says_so or any(count > 1 for count in counts.values())
+        return _share_a_gpu(self.infos, self.receipt)
 
 
 @dataclass
@@ -243,6 +241,17 @@ def _widest_spread(
         return None
     widest = steady[rows["std_us"][steady].argmax()]
     return Spread(rank, distinct[key[widest]], *rows[["mean_us", "std_us"]][widest].tolist())
+
+
+def share_a_gpu(ranks: Sequence[Rank]) -> bool:
+    """As their `World` will say, once they are merged."""
+    infos = {rank.rank: load_summary(rank.summary).info for rank in ranks}
+    return _share_a_gpu(infos, _receipt(infos, ranks[0].world_size))
+
+
+def _share_a_gpu(infos: dict[int, RankInfo], receipt: CaptureReceipt | None) -> bool:
+    counts = Counter(info.gpu.uuid for info in infos.values() if info.gpu.uuid)
+    return bool(receipt and receipt.shared_gpus) or any(count > 1 for count in counts.values())
 
 
 def _receipt(infos: dict[int, RankInfo], world_size: int) -> CaptureReceipt | None:

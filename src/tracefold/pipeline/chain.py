@@ -97,14 +97,18 @@ def report_records(
     if all(r.failed or r.no_rank for r in records) and (last := earlier_manifest(folder)):
         # Or a gate would judge the last good traces for these.
         write_manifest(folder, msgspec.structs.replace(last, complete=False))
-    records = with_agreed_stalls(records, context.settings, Cache(folder), jobs)
-    with drawing(records, Cache(folder), context.name, jobs) as roofline:
-        from tracefold.report.contents import make_report
+    cache = Cache(folder)
+    records = with_agreed_stalls(records, context.settings, cache, jobs)
+    with drawing(records, cache, context.name, jobs) as roofline:
+        from tracefold.report.contents import make_report, ranks_of
+        from tracefold.report.rank_files import making_rank_files
         from tracefold.report.write import write_results
 
-        report = make_report(records, context, roof, on_roofline=roofline.start)
-        with REPORT.claim(folder, _varying_files(report)):
-            write_results(folder, report, jobs, roofline.files)
+        placed = ranks_of(records)
+        with making_rank_files(placed.ranks, cache, context.settings, jobs) as made:
+            report = make_report(placed, context, roof, on_roofline=roofline.start)
+            with REPORT.claim(folder, _varying_files(report)):
+                write_results(folder, report, jobs, made(), roofline.files)
     return report
 
 
@@ -112,9 +116,10 @@ def _varying_files(report: Report) -> list[str]:
     """What a report writes besides `REPORT.always`."""
     from tracefold.efficiency.layers.ranking import RANKING
     from tracefold.efficiency.mfu.output import EFFICIENCY
+    from tracefold.report.rank_files import names_of
 
     worlds = report.merged.worlds
-    names = [f"{r.name}.{kind}" for w in worlds for r in w.ranks for kind in ("csv", "html")]
+    names = [name for world in worlds for rank in world.ranks for name in names_of(rank)]
     names += [f"timeline_np{world.world_size}.json.gz" for world in worlds]
     if report.merged.unknown_kernels():
         names.append(UNKNOWN_KERNELS_FILE)

@@ -126,4 +126,6 @@ def _skips_steps(names: list[str], step_ns: Array) -> Array:
     if len(names) < 3 or not all(numbers):
         return np.zeros(len(step_ns), bool)
     jump = np.diff([int(number[1]) for number in numbers if number])
+    if not (jump > 1).any():
+        return np.zeros(len(step_ns), bool)
     return (jump > 1) & (step_ns > 1.5 * np.median(step_ns)) & (np.mean(jump == 1) >= 0.5)

@@ -14,7 +14,7 @@ from tracefold.fixes.kinds.recomputation import weigh_memory
 from tracefold.fixes.predict import FixSelection, Replays, replay_worlds
 from tracefold.fixes.search import Saving
 from tracefold.job.context import Context
-from tracefold.job.experiment import Merged, merge_experiment
+from tracefold.job.experiment import Merged, Placed, merge_experiment, place_ranks
 from tracefold.job.replay.ranks import RankGraphs
 from tracefold.memory.merge import Memories, measure_memory
 from tracefold.rank.record import Record
@@ -35,8 +35,12 @@ class Report:
     memories: Memories
 
 
+def ranks_of(records: Sequence[Record]) -> Placed:
+    return place_ranks(records, joined_summary)
+
+
 def make_report(
-    records: Sequence[Record],
+    placed: Placed,
     context: Context,
     roof: RoofOptions | None,
     selections: Sequence[FixSelection] = (),
@@ -47,7 +51,7 @@ def make_report(
     graphs, layers, sampled = RankGraphs(), LayerWork(), SampledRanks()
     work = StepWork(roof, context.settings.module is None)
     readers = graphs.read, layers.read, sampled.read, work.read
-    merged = merge_experiment(records, context, joined_summary, readers)
+    merged = merge_experiment(placed, context, readers)
     on_roofline(roofline := merge_layers(layers, roof))
     replays = replay_worlds(
         merged.worlds, graphs, context.changes, _savings(roofline), roof, selections

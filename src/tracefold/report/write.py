@@ -2,37 +2,31 @@
 
 import math
 import shutil
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import msgspec
 import pyarrow as pa
 
 from tracefold import __version__
-from tracefold.core.columns import Array
 from tracefold.core.files import atomic, write_csv, write_json, write_text
-from tracefold.core.memo import recall, remember
 from tracefold.core.parallel import in_background, map_with_progress
-from tracefold.core.settings import Settings
-from tracefold.core.stamps import code_version, digest, short_hash
 from tracefold.efficiency.mfu.output import with_mfu, write_efficiency
 from tracefold.fixes.tables import idle, opportunities, plan, whatif
 from tracefold.fixes.tables import ranks as ranks_table
 from tracefold.job.experiment import Merged
 from tracefold.job.findings.inputs import UNKNOWN_KERNELS_FILE
-from tracefold.job.parquet import RankColumns, batches_of, columns_of, write_parquet
+from tracefold.job.parquet import batches_of, columns_of, write_parquet
 from tracefold.job.tables import TABLES, rounded
 from tracefold.job.world import World
 from tracefold.kernels.classify import suggested_rule
 from tracefold.memory.tables import MEMORY, memory_table, with_memory
 from tracefold.rank.record import Rank
-from tracefold.rank.summary import Summary, load_summary
+from tracefold.rank.summary import load_summary
 from tracefold.report.contents import Report
 from tracefold.report.markdown import report_markdown
 from tracefold.report.page.index import write_index
-from tracefold.report.page.rank import write_rank_page
-from tracefold.report.tree import write_tree_csv
+from tracefold.report.rank_files import RankFiles, cores_for, names_of
 from tracefold.results.manifest import (
     FORMAT_VERSION,
     MANIFEST,
@@ -44,13 +38,14 @@ from tracefold.results.manifest import (
 )
 from tracefold.results.outputs import REPORT, SUMMARY, WHATIF, earlier_manifest
 
-WORTH_A_WORKER_BYTES = 500_000  # of summaries
-# The Parquet rows of this much wait in memory for their turn.
+# The Parquet rows of this much of summaries wait in memory for their turn.
 BYTES_AT_ONCE = 16_000_000
 MOST_IN_A_GROUP = 16
 
 
-def write_results(folder: Path, report: Report, jobs: int, drawn: Callable[[], list[Path]]) -> None:
+def write_results(
+    folder: Path, report: Report, jobs: int, rank_files: RankFiles, drawn: Callable[[], list[Path]]
+) -> None:
     """Replace the folder's earlier results, and leave every other file in it alone.
 
     `drawn` waits for the roofline's files, which are made elsewhere.
@@ -59,7 +54,7 @@ def write_results(folder: Path, report: Report, jobs: int, drawn: Callable[[], l
     last = earlier_manifest(folder)
     earlier = last.files if last else [p.name for p in REPORT.files(folder) if p.name != MANIFEST]
     ranks = [rank for world in merged.worlds for rank in world.ranks]
-    files = [f"{rank.name}.{kind}" for rank in ranks for kind in ("csv", "html")]
+    files = [name for rank in ranks for name in names_of(rank)]
     manifest = Manifest(
         format_version=FORMAT_VERSION,
         tracefold_version=__version__,
@@ -74,17 +69,12 @@ def write_results(folder: Path, report: Report, jobs: int, drawn: Callable[[], l
     )
     write_manifest(folder, manifest)
 
-    shared = {world.world_size for world in merged.worlds if world.shares_a_gpu}
-    write = partial(
-        _update_rank_files,
-        folder=folder,
-        settings=merged.context.settings,
-        shared=shared,
-        points=report.roofline.points if report.roofline else {},
-    )
+    points = report.roofline.points if report.roofline else {}
 
     def write_group(own: Sequence[Rank]) -> list[pa.RecordBatch]:
-        return batches_of(list(map(write, own)))
+        for rank in own:
+            rank_files.put_in_place(rank)
+        return batches_of([columns_of(r, load_summary(r.summary), points.get(r)) for r in own])
 
     def write_ranks() -> list[str]:
         doing = "writing the ranks' tables"
@@ -96,8 +86,9 @@ def write_results(folder: Path, report: Report, jobs: int, drawn: Callable[[], l
         write_parquet(folder / "kernels.parquet", folder / "runs.parquet", batches)
         return ["kernels.parquet", "runs.parquet"]
 
-    cores = jobs if sum(rank.summary.stat().st_size for rank in ranks) > WORTH_A_WORKER_BYTES else 1
-    with in_background(write_ranks, cores, "writing the ranks' tables") as of_ranks:
+    with in_background(
+        write_ranks, cores_for(ranks, jobs), "writing the ranks' tables"
+    ) as of_ranks:
         files += _write_merged(folder, report)
         for made in drawn():
             with atomic(folder / made.name) as scratch:
@@ -142,19 +133,6 @@ def _write_merged(folder: Path, report: Report) -> list[str]:
     return files + write_index(folder, report)
 
 
-def write_rank_files(
-    stem: Path,
-    rank: Rank,
-    summary: Summary,
-    settings: Settings,
-    shares_a_gpu: bool,
-    has_index: bool = True,
-) -> None:
-    """Write the tree table as `stem` with .csv and with .html."""
-    write_tree_csv(Path(f"{stem}.csv"), summary)
-    write_rank_page(Path(f"{stem}.html"), rank, summary, settings, shares_a_gpu, has_index)
-
-
 def _workloads(merged: Merged) -> dict[str, StoredWorkload]:
     stored: dict[str, StoredWorkload] = {}
     for info in (info for world in merged.worlds for info in world.infos.values()):
@@ -184,18 +162,6 @@ def _provenance(world: World) -> Provenance:
         gpus=sorted({info.gpu.name for info in infos if info.gpu.name}),
         started=receipt.started if receipt else None,
     )
-
-
-def _update_rank_files(
-    rank: Rank, folder: Path, settings: Settings, shared: set[int], points: Mapping[Rank, Array]
-) -> RankColumns:
-    summary, shares_a_gpu = load_summary(rank.summary), rank.world_size in shared
-    stem, memo = folder / rank.name, rank.summary.with_suffix(".tables")
-    key = short_hash(code_version(), str(stem), digest(rank.summary), shares_a_gpu)
-    if not recall(memo, key):
-        write_rank_files(stem, rank, summary, settings, shares_a_gpu)
-        remember(memo, key, files=[f"{stem}.csv", f"{stem}.html"])
-    return columns_of(rank, summary, points.get(rank))
 
 
 def _rules_to_paste(merged: Merged) -> str:

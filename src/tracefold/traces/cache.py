@@ -29,7 +29,7 @@ class Cache:
         # A name's limit is in bytes.
         name = os.fsencode(trace.name)[:80].decode(errors="ignore")
         # Relative, so that it holds when the project is moved.
-        return self.folder / "traces" / f"{name}-{short_hash(os.path.relpath(trace, self.results))}"
+        return self.folder / f"traces/{name}-{short_hash(os.path.relpath(trace, self.results))}"
 
     def export(self, content: str) -> Path:
         """By content alone, so that it serves a report that has been moved or renamed."""
@@ -41,7 +41,7 @@ class Cache:
 
     def forget_analysis(self, trace: Path) -> None:
         """In a folder here, a killed tracefold 0.1 may have left a raw export."""
-        for outdated in set(self.of(trace).iterdir()) - {self.of(trace) / "content"}:
+        for outdated in [each for each in self.of(trace).iterdir() if each.name != "content"]:
             if outdated.is_dir():
                 shutil.rmtree(outdated, ignore_errors=True)
             elif not outdated.name.startswith(SCRATCH_PREFIX):  # another job's, of `content`

@@ -16,7 +16,7 @@ from tracefold.traces.nsys.read import read_nsys
 from tracefold.traces.overhead import without_stalls
 from tracefold.traces.recording import only_records
 from tracefold.traces.rocpd import read_rocpd
-from tracefold.traces.xla import IS_XLA, read_xla
+from tracefold.traces.xla import is_of_xla, read_xla
 
 
 def read_trace(path: Path, cache: Cache, workers: int = 1, *, for_labels: bool = False) -> Trace:
@@ -54,7 +54,7 @@ def _read(path: Path, cache: Cache, workers: int) -> Trace:
     if format_of(path) != JSON:
         return read_nsys(path, path)
     try:
-        is_xla = IS_XLA.search(read_head(path))
+        is_xla = is_of_xla(read_head(path))
     except CannotUnpack as error:
         raise not_whole(path, error) from error
     return read_xla(path) if is_xla else read_kineto(path, workers)

@@ -33,9 +33,7 @@ from tracefold.traces.model import (
 )
 
 TOOL = "JAX profiler"
-IS_XLA = re.compile(rb'"args"\s*:\s*\{\s*"name"\s*:\s*"[^"]*/(?:device:[A-Z]+:\d+|host:CPU)\b')
-"""Matches near the start of such a file, where it names its processes."""
-
+PROCESS = re.compile(rb'"args"\s*:\s*\{\s*"name"\s*:\s*"[^"]*/(?:device:[A-Z]+:\d+|host:CPU)\b')
 GPU = re.compile(r"/device:GPU:(\d+)")
 # A GPU's other tracks repeat its kernels, by operator, module or scope.
 STREAM = re.compile(r"Stream #(\d+)")
@@ -95,6 +93,11 @@ class _File:
         """Per track, the number in its title or its process's, or NONE."""
         titles = (self.titles.get((p, t if of_thread else None), "") for p, t in self.tracks)
         return np.array([int(m[1]) if m else NONE for m in map(pattern.search, titles)], np.int64)
+
+
+def is_of_xla(head: bytes) -> bool:
+    """Such a file names its processes near its start."""
+    return (b"/device:" in head or b"/host:" in head) and bool(PROCESS.search(head))
 
 
 def read_xla(path: Path) -> Trace:

@@ -10,7 +10,7 @@ from tracefold.fixes.kinds.host_work import LoaderWait
 from tracefold.fixes.opportunity import Opportunity
 from tracefold.job.context import Context
 from tracefold.rank.record import Record
-from tracefold.report.contents import make_report
+from tracefold.report.contents import make_report, ranks_of
 from tracefold.trials.records import Kinds
 
 # Any trace shows a GPU that waits. The other causes may go unseen, as without operators' shapes.
@@ -22,7 +22,9 @@ def predicted_gains_us(
 ) -> dict[int, dict[Kinds, float]]:
     """By world size, for the workload that takes longest. None without kernels."""
     try:
-        report = make_report(records, context, roof, [partial(_is_made, own) for own in wanted])
+        report = make_report(
+            ranks_of(records), context, roof, [partial(_is_made, own) for own in wanted]
+        )
     except InputError:
         return {}
     gains: dict[int, dict[Kinds, float]] = {}
