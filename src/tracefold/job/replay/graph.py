@@ -8,7 +8,7 @@ import numpy as np
 from xxhash import xxh3_128_intdigest
 
 from tracefold.core.columns import NONE, Array
-from tracefold.core.dag import Levels, finish_times, levels_of
+from tracefold.core.dag import Evaluator
 from tracefold.core.records import as_bytes, copied, joined
 from tracefold.job.clocks import Ends, align_clocks
 from tracefold.job.matching import Lags, Matcher, RankCalls
@@ -39,15 +39,12 @@ class JobGraph:
         return self.edges["lag_ns"] + self.edges["work_ns"]
 
     @cached_property
-    def _levels(self) -> Levels | None:
-        if len(self.ranks) < MANY_RANKS:
-            return None
-        return levels_of(self.edges["source"], self.edges["target"], self.nodes)
+    def _evaluator(self) -> Evaluator:
+        ends = self.edges["source"].copy(), self.edges["target"].copy()
+        return Evaluator(*ends, self.nodes, len(self.ranks) >= MANY_RANKS)
 
     def times_ns(self, lengths_ns: Array) -> Array:
-        if self._levels:
-            return self._levels.finish_times(lengths_ns)
-        return finish_times(self.edges["source"], self.edges["target"], lengths_ns, self.nodes)
+        return self._evaluator.finish_times(lengths_ns)
 
     def step_ns(self, lengths_ns: Array) -> float:
         """Several fixes may come to the same lengths."""
