@@ -10,6 +10,7 @@ from support.synthetic import SyntheticTrace, save_world
 from support.tools import DATA, sample
 
 from tracefold.efficiency.mfu.step import LOSSES
+from tracefold.resources import ROOT
 
 pytestmark = pytest.mark.usefixtures("no_figures")
 
@@ -141,6 +142,13 @@ def test_each_gemm_is_held_against_the_16_bit_peak_and_against_its_own(report):
     parameters = 8192 * 1024 + 8 * 2048 * 1024 + 32 * 2048 * 2048
     assert rows.bytes["optimizer"] == pytest.approx(7 * 2 * parameters, rel=1e-4)
     assert rows.kernels["Net / scaled"] == "cuBLASGemm 99%, Memset 1%"
+
+
+def test_a_capture_that_ends_in_its_counted_step_is_whole(report):
+    """The bundled capture of GPT-2 does, and its receipt says that it went well."""
+    outcome = report(ROOT / "examples/gpt2/np1")
+    assert not outcome.findings("cut_short")
+    assert "<title>gpt2 (np1) " in (outcome.folder / "index.html").read_text()
 
 
 def test_steps_of_another_size_do_not_take_the_counted_steps_work(report):

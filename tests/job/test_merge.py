@@ -1,46 +1,46 @@
 """The merge's cost: how often it reads a summary, and how much it matches at once."""
 
 from collections import Counter
-from pathlib import Path
 
-import numpy as np
 import pandas as pd
 import pytest
 from support.jobs import Job, save_job
 from support.tools import sample
 
 from tracefold.job import matching
+from tracefold.rank import summary
 from tracefold.report import write
 from tracefold.report.page.notable import MAX_RANKS
 
 
 @pytest.fixture
 def loads(monkeypatch):
-    """Of each summary, by whatever function and in whatever part."""
-    counts, load = Counter(), np.load
+    """Of each summary."""
+    counts, read = Counter(), summary.read_checked
 
-    def counted(path, *arguments, **options):
-        counts[Path(path)] += 1
-        return load(path, *arguments, **options)
+    def counted(path):
+        counts[path] += 1
+        return read(path)
 
-    monkeypatch.setattr(np, "load", counted)
+    monkeypatch.setattr(summary, "read_checked", counted)
     return counts
 
 
-def test_a_summary_is_read_once_to_merge_and_once_to_write_its_tables(report, loads, tmp_path):
+def test_a_summary_is_read_once_in_each_pass_over_the_ranks(report, loads, tmp_path):
+    """For shared GPUs, for its own table, for the merge and for the Parquet files."""
     save_job(tmp_path, Job(stages=2, replicas=10, steps=3, fault="slow_rank", at=3, factor=1.5))
     assert report(tmp_path, "-j1").table("ranks").cost_us.max() > 0  # so it was replayed
     assert len(loads) == 20
     # The page shows a few ranks in full, which it knows only after the merge.
-    assert set(loads.values()) == {2, 3}
-    assert list(loads.values()).count(3) <= MAX_RANKS
+    assert set(loads.values()) == {4, 5}
+    assert list(loads.values()).count(5) <= MAX_RANKS
 
 
 @pytest.mark.parametrize("name", ["traces/op_shapes/kineto.json", "traces/counters"])
 @pytest.mark.usefixtures("nsys")
 def test_roofline_mfu_and_counters_read_no_summary_again(name, report, loads):
     report(sample(name), "-j1", "--model-flops", "1e9")
-    assert set(loads.values()) == {3}
+    assert set(loads.values()) == {5}  # the four passes, and the page
 
 
 def test_the_size_of_batches_changes_no_result(report, tmp_path, monkeypatch):

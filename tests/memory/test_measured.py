@@ -113,6 +113,11 @@ def test_a_captures_report(gpt):
         assert "3.73 GiB" in page.inner_text(".headline")
         assert page.locator(".usage polygon.of-activations").is_visible()
         assert "blocks.*.mlp.0 ×12" in page.inner_text(".usage")
+        for width in (1280, 1024, 600):  # A phase's name is whole, or is left out.
+            page.set_viewport_size({"width": width, "height": 800})
+            fits = "all => all.every(each => each.scrollWidth <= each.clientWidth)"
+            assert page.locator(".phases div").evaluate_all(fits)
+            assert "backward" in page.inner_text(".phases")
 
 
 @pytest.mark.parametrize(

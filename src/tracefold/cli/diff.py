@@ -24,7 +24,7 @@ from tracefold.pipeline.chain import report_traces
 from tracefold.results.manifest import holds_results
 from tracefold.results.outputs import COMPARISON
 from tracefold.traces.cache import Cache, exclusive
-from tracefold.traces.discover import find_traces, stem_of
+from tracefold.traces.discover import find_traces, title_of
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -155,7 +155,7 @@ def _open_sides(
     for path in traces.values():
         find_traces([path])
     for name, path in traces.items():
-        context = Context(stem_of(path.resolve()), settings)
+        context = Context(title_of(path), settings)
         report_traces([path], Cache(output.results / name, output.nsys), context, jobs)
         stored[name] = stored_side(str(path), output.results / name)
     return [[stored[name] for name in own] for own in names]

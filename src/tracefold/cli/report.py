@@ -19,7 +19,7 @@ from tracefold.pipeline.chain import printout_of, report_traces
 from tracefold.rank.summary import load_summary
 from tracefold.results.outputs import TABLE
 from tracefold.traces.cache import Cache, exclusive
-from tracefold.traces.discover import FORMATS, find_traces, stem_of
+from tracefold.traces.discover import FORMATS, find_traces, stem_of, title_of
 
 if TYPE_CHECKING:  # What follows the analysis is imported during it: see warm_up.py.
     from tracefold.report.contents import Report
@@ -83,7 +83,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     paths = _paths(arguments)
-    name = stem_of(paths[0].resolve())
+    name = title_of(paths[0])
     context, roof = (
         Context(name, settings_from(arguments), arguments.scaling),
         roof_options(arguments),

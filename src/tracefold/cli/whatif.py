@@ -16,7 +16,7 @@ from tracefold.job.context import Context
 from tracefold.pipeline.chain import report_traces
 from tracefold.results.outputs import WHATIF
 from tracefold.traces.cache import Cache
-from tracefold.traces.discover import stem_of
+from tracefold.traces.discover import title_of
 
 if TYPE_CHECKING:  # What follows the analysis is imported during it: see warm_up.py.
     from tracefold.report.contents import Report
@@ -70,7 +70,7 @@ def run(arguments: argparse.Namespace) -> int:
         ranks=parse_ranks(arguments.ranks),
     )
     paths = arguments.paths
-    context = Context(stem_of(paths[0].resolve()), settings_from(arguments), changes=changes)
+    context = Context(title_of(paths[0]), settings_from(arguments), changes=changes)
     cache = Cache(arguments.output or report_folder(paths), arguments.nsys)
     roof = roof_options(arguments)
     printout = report_traces(paths, cache, context, arguments.jobs, roof, partial(_text))

@@ -35,6 +35,13 @@ def stem_of(path: Path) -> str:
     return path.name[: len(path.name) - len(_suffix(path))]
 
 
+def title_of(path: Path) -> str:
+    """A capture lies in `<experiment>/np<world size>`."""
+    path = path.resolve()
+    is_capture = re.fullmatch(r"np\d+", path.name) and path.parent.name
+    return f"{path.parent.name} ({path.name})" if is_capture else stem_of(path)
+
+
 def refuse_unreadable(trace: Path) -> None:
     if format_of(trace) == RAW_STREAM:
         raise NoRank(

@@ -27,6 +27,11 @@ KERNELS = {"plain": (1, 1), "norm": (1, 2), "image norm": (4, 4), "reduction": (
 NOTABLE = 0.1  # of the gain
 FEW_CHANNELS = 64  # as Inductor has it
 RESIDUAL_PASSES = 2  # The stream is read, and written for the next block.
+REMEDIES = {
+    Framework.PYTORCH: "Compile the model, and the loss if it is large. That fuses them{also} and "
+    "changes rounding a little. The first step takes a minute or so.",
+    Framework.CUPY: "Fuse each expression into one kernel.",
+}
 
 
 class Compile(Rewrite):
@@ -93,11 +98,7 @@ class Compile(Rewrite):
             f"{kernels} take {taken(light)}, and hand their results to each other through memory."
             + "".join(cause for cause, _ in also)
             + " The GPU also waits for the host to launch them." * self.is_mostly_host,
-            "Fuse each expression into one kernel."
-            if self.framework == Framework.CUPY
-            else f"Compile the model, and the loss if it is large. That fuses them"
-            f"{''.join(verb for _, verb in also)}{',' * bool(also)} and changes rounding a little. "
-            "The first step takes a minute or so.",
+            REMEDIES[self.framework].format(also="".join(v for _, v in also) + "," * bool(also)),
         )
 
 
