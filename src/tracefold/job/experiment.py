@@ -54,19 +54,19 @@ class Merged:
 
 
 @dataclass(frozen=True)
-class Placed:
+class FoundRanks:
     ranks: list[Rank]  # sorted
     found: Identified
 
 
-def place_ranks(records: Sequence[Record], join: Callable[[list[Capture]], Path]) -> Placed:
+def place_ranks(records: Sequence[Record], join: Callable[[list[Capture]], Path]) -> FoundRanks:
     """`join` makes one summary of a rank's captures."""
     found = identify(records)
     ranks = (Rank(size, rank, join(own)) for (rank, size), own in found.captures.items())
-    return Placed(sorted(ranks), found)
+    return FoundRanks(sorted(ranks), found)
 
 
-def merge_experiment(placed: Placed, context: Context, readers: Sequence[Reader]) -> Merged:
+def merge_experiment(placed: FoundRanks, context: Context, readers: Sequence[Reader]) -> Merged:
     ranks, found = placed.ranks, placed.found
     failures = [*context.failures, *found.failures]
     if not ranks:

@@ -14,7 +14,7 @@ from tracefold.fixes.kinds.recomputation import weigh_memory
 from tracefold.fixes.predict import FixSelection, Replays, replay_worlds
 from tracefold.fixes.search import Saving
 from tracefold.job.context import Context
-from tracefold.job.experiment import Merged, Placed, merge_experiment, place_ranks
+from tracefold.job.experiment import FoundRanks, Merged, merge_experiment, place_ranks
 from tracefold.job.replay.ranks import RankGraphs
 from tracefold.memory.merge import Memories, measure_memory
 from tracefold.rank.record import Record
@@ -35,12 +35,12 @@ class Report:
     memories: Memories
 
 
-def ranks_of(records: Sequence[Record]) -> Placed:
+def ranks_of(records: Sequence[Record]) -> FoundRanks:
     return place_ranks(records, joined_summary)
 
 
 def make_report(
-    placed: Placed,
+    placed: FoundRanks,
     context: Context,
     roof: RoofOptions | None,
     selections: Sequence[FixSelection] = (),
