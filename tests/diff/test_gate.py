@@ -27,6 +27,19 @@ def test_faults_between_steps(base, new, status, percent, diff, nsys):
     assert f"{total.idle_change_us:+,.1f}" in done.stdout
 
 
+@pytest.mark.parametrize(
+    ("base", "new", "told"),
+    [
+        ("clean", "item", "due to a new sync under log"),
+        ("syncs", "clean", "due to a removed sync under grad_norms"),
+        ("item", "loader", "under data |"),  # Both sides read the loss.
+    ],
+)
+def test_idle_time_is_put_down_to_a_sync_that_only_one_side_has(base, new, told, diff, nsys):
+    done = diff(*(sample(f"traces/causes/{name}.nsys-rep") for name in (base, new)))
+    assert told in next(line for line in done.stdout.splitlines() if "idle, mostly" in line)
+
+
 def test_more_loader_workers_are_a_gain(diff):
     before, after = (
         min(sample(f"public/kineto/resnet_workers_{workers}").iterdir()) for workers in (0, 4)

@@ -178,6 +178,18 @@ def test_the_ranks_view_shows_the_straggler_the_bandwidth_and_true_transfers(bro
         assert "86.0 µs" in told and end - start == pytest.approx(86_000, abs=1)
 
 
+def test_the_evidence_for_communication_has_its_kernels_and_no_idle_time(browser, tmp_path):
+    def step(trace, rank, run):
+        trace.kernel("gemm", 1000)
+        with trace.range("reduce"):
+            trace.collective(500, communicator=1)
+
+    with open_page(browser, made(tmp_path, step).folder / "index.html") as page:
+        page.click(".fixes li:has(.name:has-text('communication')) a")
+        assert cells(page, ":focus tbody tr") == [["reduce", "AllReduce", "500.0 µs", "33.3%"]]
+        assert "exposed for 500.0 µs" in page.inner_text(":focus")
+
+
 def test_a_late_host_is_drawn_in_its_lane(browser, tmp_path):
     def step(trace, rank, run):
         """Rank 1 spends 5 ms on its host, while rank 0 waits in the all-reduce."""

@@ -191,6 +191,17 @@ def test_a_slow_first_run_is_flagged_and_kept(report, tmp_path):
     assert not report(path, "--warmup-times", "1").findings("slow_first_run")
 
 
+def test_a_slow_second_step_is_flagged_after_a_first_that_is_not(report, tmp_path):
+    """A public training run has these times, in ms."""
+    made = SyntheticTrace()
+    for run, time_us in enumerate([159, 235, 114, 114, 114, 116, 115, 115, 116, 115]):
+        with made.range(f"step {run}"):
+            made.kernel("work", time_us)
+    outcome = report(made.save(tmp_path / "t.sqlite"))
+    assert "--warmup-times 2" in outcome.said("slow_first_run")
+    assert "median is 115.0 µs" in outcome.out
+
+
 def test_runs_that_compile_and_record_are_warmup_and_make_no_step_launch_bound(report, tmp_path):
     made = SyntheticTrace()
     for run, pause_us in enumerate([8_000_000, 30_000, 0, 0, 0, 0]):

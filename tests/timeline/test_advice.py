@@ -82,6 +82,11 @@ def test_the_cache_is_blamed_only_where_gpu_memory_is_freed(advice, calls, empti
     assert ("empty_cache" in found["allocator"]) == emptied
 
 
+def test_a_free_of_nothing_empties_no_cache(advice):
+    found = advice(TORCH, ("call", "batch", "cudaMalloc", 900), ("call", "batch", "cudaFree", 2))
+    assert "empty_cache" not in found["allocator"]
+
+
 @pytest.mark.parametrize(
     ("wait", "word"),
     [

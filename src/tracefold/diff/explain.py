@@ -10,7 +10,7 @@ import pandas as pd
 from tracefold.core.findings import rank_list
 from tracefold.diff.compare import Comparison
 from tracefold.diff.highlights import Highlights, notable, of_workload
-from tracefold.diff.idle import CAUSES, NOTABLE_SHARE
+from tracefold.diff.idle import CAUSES, NOTABLE_SHARE, cost_of_syncs_us
 from tracefold.diff.sides import Side
 
 MOST_CAUSES = 4
@@ -41,7 +41,7 @@ def explain(comparison: Comparison, highlights: Highlights, total: Any) -> list[
     idle = of_workload(comparison.idle, total)
     found = [*_of_compute(kernels, families, highlights.is_aligned(total))]
     if total.verdict != "within spread":
-        found += [*_of_idle(idle), *_of_communication(total, kernels)]
+        found += [*_of_idle(comparison, total, idle), *_of_communication(total, kernels)]
         found = list(_of_ranks(comparison, total, kernels, idle)) or found
     least_us = max(LEAST_PART * abs(total.change_us), NOTABLE_SHARE * total.base_us)
     large = (cause for cause in found if abs(cause.change_us) >= least_us)
@@ -103,12 +103,27 @@ def _of_communication(total: Any, kernels: pd.DataFrame) -> Iterator[Contributio
         yield Contribution(change_us, f"exposed communication{_most_in(own)}")
 
 
-def _of_idle(idle: pd.DataFrame) -> Iterator[Contribution]:
+def _of_idle(comparison: Comparison, total: Any, idle: pd.DataFrame) -> Iterator[Contribution]:
     if change_us := idle["change_us"].sum():
         cause = (change_us * idle.groupby("cause")["change_us"].sum()).idxmax()
-        yield Contribution(
-            change_us, f"idle, mostly from {CAUSES[cause]}{_idle_under(idle, change_us)}"
-        )
+        where = _idle_under(idle, change_us) + _changed_sync(comparison, total, idle)
+        yield Contribution(change_us, f"idle, mostly from {CAUSES[cause]}{where}")
+
+
+def _changed_sync(comparison: Comparison, total: Any, idle: pd.DataFrame) -> str:
+    """A sync takes little time itself. The GPU idles after it, under whatever the host does next.
+
+    So a place that only one side syncs in explains the change, if the syncs' replayed cost does.
+    """
+    change_us = idle["change_us"].sum()
+    how, lacking = ("new", "base_us") if change_us > 0 else ("removed", "new_us")
+    places = idle[idle["cause"].eq("sync") & idle[lacking].eq(0)]["path"].tolist()
+    if not places:
+        return ""
+    base_us = cost_of_syncs_us(comparison.base, total.base_world_size, total.base_problem)
+    new_us = cost_of_syncs_us(comparison.new, total.world_size, total.problem)
+    is_cause = (new_us - base_us) / change_us > CULPRITS_PART
+    return f", due to a {how} sync under {places[0] or 'no range'}" * bool(is_cause)
 
 
 def _idle_under(idle: pd.DataFrame, sign: float) -> str:

@@ -77,7 +77,13 @@ def rates_of(total: Any, with_kernels: bool) -> Iterator[Rate]:
         base, new = (getattr(total, f"{role}_{column}") for role in ROLES)
         if base > 0 or new > 0:
             texts = (form(value) if value > 0 else "unknown" for value in (base, new))
-            change = f"{new / base - 1:+z.1%}" if base > 0 and new > 0 else ""
+            change = ""
+            if base > 0 and new > 0:  # An MFU is a percentage itself.
+                change = (
+                    f"{100 * (new - base):+z.1f} points"
+                    if column == "mfu"
+                    else f"{new / base - 1:+z.1%}"
+                )
             yield Rate(name, next(texts), next(texts), change)
 
 

@@ -1,5 +1,6 @@
 """The change in idle time, by cause and path."""
 
+import math
 import re
 from collections.abc import Sequence
 from functools import partial
@@ -10,7 +11,7 @@ from tracefold.diff.pairs import Half, Pair
 from tracefold.diff.sides import Side
 from tracefold.job.breakdown import IDLE_CAUSES
 
-IDLE = "idle.csv"
+IDLE, FIXES = "idle.csv", "opportunities.csv"
 COLUMNS = ["world_size", "problem", "cause", "path", "base_us", "new_us", "change_us"]
 LAYER_NUMBER = re.compile(r"(?<![^\W_])\d+(?![^\W_])")
 CAUSES = {cause.name.lower(): text for cause, text in IDLE_CAUSES.items()}
@@ -38,6 +39,15 @@ def notable_idle(idle: pd.DataFrame, totals: pd.DataFrame) -> pd.DataFrame:
     changed = totals[totals["verdict"] != "within spread"][["world_size", "problem", "base_us"]]
     table = idle.merge(changed.rename(columns={"base_us": "step_us"}))
     return table[table["change_us"].abs() > NOTABLE_SHARE * table["step_us"]]
+
+
+def cost_of_syncs_us(side: Side, world_size: int, title: str) -> float:
+    """What the replay gains without them: 0 if it is little, NaN if the fixes were not kept."""
+    if not side.results.has(FIXES):
+        return math.nan
+    fixes = side.results.table(FIXES).fillna({"problem": ""})
+    is_own = fixes["world_size"].eq(world_size) & fixes["problem"].eq(title)
+    return float(max(fixes["gain_us"][is_own & fixes["kind"].eq("sync")], default=0))
 
 
 def _means(side: Side, halves: Sequence[Half]) -> pd.Series:

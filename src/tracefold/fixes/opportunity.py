@@ -18,6 +18,7 @@ from tracefold.fixes.operations import Operation
 from tracefold.job.breakdown import impact_of
 from tracefold.job.replay.scenario import Edit
 from tracefold.job.world import Workload
+from tracefold.layers.names import BACKWARD
 from tracefold.timeline.model import Site
 
 NAME_WIDTH = 40
@@ -76,8 +77,10 @@ class Opportunity(ABC):
     @property
     def name(self) -> str:
         """Tells it from the other fixes of its workload."""
-        place = [name for site in self.sites[:1] for name in site.path[-1:]]
-        return self.kind + "".join(f' in "{elided(name, NAME_WIDTH)}"' for name in place)
+        if not self.sites or not (path := self.sites[0].path):
+            return self.kind
+        in_pass = f" ({BACKWARD})" * (BACKWARD in path[:-1])
+        return f'{self.kind} in "{elided(path[-1], NAME_WIDTH)}"{in_pass}'
 
     @property
     def operations(self) -> Sequence[Operation]:
@@ -106,8 +109,10 @@ class Opportunity(ABC):
     def range_text(self) -> str:
         """Empty where the model is sure enough."""
         low_ns, high_ns = self.range_ns or (0, 0)
-        is_wide = high_ns - low_ns > SURE_ENOUGH * self.gain_ns
-        return f"{time_text(max(low_ns, 0))} to {time_text(high_ns)}" * is_wide
+        low = time_text(max(low_ns, 0))
+        if self.range_ns and self.is_at_most:
+            return f"perhaps only {low}" * bool(low_ns < (1 - SURE_ENOUGH) * self.gain_ns)
+        return f"{low} to {time_text(high_ns)}" * (high_ns - low_ns > SURE_ENOUGH * self.gain_ns)
 
     @property
     def fault(self) -> tuple[object, ...]:

@@ -32,6 +32,7 @@ from tracefold.job.replay.graph import JobGraph
 from tracefold.job.replay.scenario import Scenario, dispatches, has, ratio
 from tracefold.layers.names import common_path
 from tracefold.timeline.idle import LATENCY_NS
+from tracefold.timeline.lane import LONG_GAP_NS
 from tracefold.timeline.model import Cause, Site, Trait
 
 _KIND_OF_FAMILY = {"gemm": GEMM, "conv": CONVOLUTION, "attention": ATTENTION}
@@ -168,9 +169,13 @@ class Operations:
 
     @cached_property
     def _dispatching(self) -> tuple[Array, Array]:
-        """The host's short stretches, and the kernel that each leads up to."""
+        """The host's short stretches, and the kernel that each leads up to.
+
+        A long launch loads a module or waits, and would do so for a fused kernel too.
+        """
         edges = self.job.edges
-        at = np.flatnonzero(dispatches(self.job) & ~has(edges, Trait.LONG))
+        is_long = has(edges, Trait.LONG) | (edges["work_ns"] > LONG_GAP_NS)
+        at = np.flatnonzero(dispatches(self.job) & ~is_long)
         kernel = np.searchsorted(self._nodes, edges["target"][at])
         return at[kernel < len(self._nodes)], kernel[kernel < len(self._nodes)]
 

@@ -15,7 +15,7 @@ from tracefold.timeline.model import Cause
 
 MOST_RANKS_READ = 32
 # A mean step time this many times the typical step's speaks of a few slow steps, not of each.
-SKEWED = 1.25
+SKEWED = 1.1
 # The host sets the pace where the GPU waits for it this much of the step.
 HOST_BOUND_SHARE = 0.1
 

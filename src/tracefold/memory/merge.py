@@ -23,7 +23,7 @@ from tracefold.memory.stored import (
 )
 
 NO_EVENTS = "the trace has no memory events. Give PyTorch's profiler profile_memory=True"
-NOT_CAPTURED = "the trace has no record of it. For PyTorch, a new `tracefold profile` makes one"
+NOT_CAPTURED = "the trace has no record of it. A new capture of a PyTorch program has one"
 NOT_RECORDED = "no such step ran untimed. Capture with `steps`, or leave `count_work` on"
 
 

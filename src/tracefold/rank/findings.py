@@ -105,7 +105,7 @@ def only_warmup(folded: Folded) -> Iterator[Finding]:
 def slow_first_step(folded: Folded) -> Iterator[Finding]:
     for index, workload in enumerate(p for p in folded.rank.steps.workloads if len(p.kept)):
         totals_us = folded.steps["total_us"][folded.steps["workload"] == index]
-        if not (slow := slow_at_start(totals_us, SLOW_FIRST_STEP)):
+        if not (slow := slow_at_start(totals_us, SLOW_FIRST_STEP, each=False)):
             continue
         if totals_us.mean() < (1 + NOTABLE_LIFT) * totals_us[slow:].mean():
             continue

@@ -8,7 +8,7 @@ from tracefold.core.findings import short_path_text
 from tracefold.core.selection import EVERYTHING, FROM_THE_TOP
 from tracefold.job.breakdown import Kernels
 
-LEAST_SHARE = 0.005
+LEAST_SHARE = 0.01  # of the kernels' time
 
 
 @dataclass

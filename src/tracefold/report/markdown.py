@@ -41,7 +41,8 @@ def _step(story: Story, module: str | None) -> Iterator[str]:
         story.timed_steps,
         module and f"only the range {module}",
     ]
-    yield _sentence(f"{', '.join(filter(None, facts))}. {story.caveat}".strip())
+    notes = " ".join(filter(None, [story.caveat, story.why_no_memory]))
+    yield _sentence(f"{', '.join(filter(None, facts))}. {notes}".strip())
     rows = [[p.name, duration(p.time_us), f"{story.share(p.time_us):.1%}"] for p in story.parts]
     if story.profiler_us:
         rows.append(["added by the profiler", duration(story.profiler_us), ""])

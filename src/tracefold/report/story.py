@@ -107,6 +107,10 @@ class Story:
     def peak_memory(self) -> str:
         return memory_size(self.memory.peak.size_bytes) if self.memory.peak else ""
 
+    @property
+    def why_no_memory(self) -> str:
+        return "" if self.memory.peak else f"The peak memory is unknown: {self.memory.why_unknown}."
+
     @cached_property
     def kernels(self) -> Kernels:
         return kernels_of(self.workload)

@@ -132,7 +132,9 @@ def _fixes(story: Story, findings: Sequence[Finding]) -> Iterator[str]:
 
 
 def _memory(story: Story) -> list[str]:
-    if not (view := story.memory_view) or not view.layers:
+    if not (view := story.memory_view):
+        return ["", *_wrapped("", story.why_no_memory, 0)]
+    if not view.layers:
         return []
     return ["", *_wrapped("Memory: ", " ".join([parts_text(view.peak), *view.sentences[:2]]), 1)]
 

@@ -138,13 +138,15 @@ def _took_ns(steps: Ranges, of_event: Array, work: Launched, is_counted: Array) 
     return np.maximum(last - first, np.append(0, since_previous))
 
 
-def slow_at_start(times: Array, factor: float) -> int:
+def slow_at_start(times: Array, factor: float, each: bool = True) -> int:
     """How many first steps take `factor` times the median, and more than nearly all the rest.
 
     torch.compile, for one, compiles in the first step and records its graphs in the second.
+    Unless `each` must be that slow, the last of them is enough.
     """
     for count in range(min(len(times) // 2, MOST_SLOW_STEPS), 0, -1):
-        if (first := times[:count].min()) > factor * times[count:].min():  # which is quick to see
+        first = times[:count].min() if each else times[count - 1]
+        if first > factor * times[count:].min():  # which is quick to see
             median, high = np.quantile(times[count:], [0.5, 0.9])
             if first > max(factor * median, np.sqrt(factor) * high) > 0:
                 return count

@@ -10,6 +10,8 @@ from tracefold.job.replay.scenario import has
 from tracefold.timeline.model import Cause, Trait
 from tracefold.traces.api_calls import FREES, OF_HOST_MEMORY
 
+# Of the time of these calls. A library starts with a cudaFree of nothing.
+LEAST_FREEING = 0.05
 EXPANDABLE = "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True"
 # How to keep the GPU's memory between steps, and the line for that.
 POOLS = {
@@ -82,8 +84,10 @@ def find(search: Search) -> Iterator[Opportunity]:
     for is_pinned in (False, True):
         if (chosen := every & (pins == is_pinned)).any():
             gain_ns = search.gain_ns(fixed := search.scenario().scale(chosen, 0).unblock(chosen))
-            located = search.locate(
-                chosen & ~has(search.edges, Trait.BLOCKS), search.edges["work_ns"]
+            calls, work_ns = (
+                search.measured(chosen & ~has(search.edges, Trait.BLOCKS)),
+                search.edges["work_ns"],
             )
-            facts = search.workload.framework, is_pinned, bool((chosen & frees).any())
-            yield Allocations(gain_ns, *located, *facts, edit=fixed.edit())
+            own_ns, freeing_ns = (search.per_step(e, work_ns).sum() for e in (calls, calls & frees))
+            facts = search.workload.framework, is_pinned, bool(freeing_ns > LEAST_FREEING * own_ns)
+            yield Allocations(gain_ns, *search.locate(calls, work_ns), *facts, edit=fixed.edit())

@@ -24,8 +24,8 @@ class TransfersOrWaits(ExposedTransfers):
     def advice(self) -> Advice:
         return Advice(
             f"{self.first_site} and other communication hold the step up.",
-            "That may be transfers, or waits for a slower rank: only every rank's matching kernels "
-            "tell.",
+            "Overlap it with compute, or send less, unless it is waiting for a slower rank: only "
+            "every rank's matching kernels tell.",
         )
 
 

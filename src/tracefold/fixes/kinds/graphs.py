@@ -69,8 +69,8 @@ class EagerLaunches(Opportunity):
 
     def advice(self) -> Advice:
         return Advice(
-            f"the step launches {self.launches:,.0f} kernels one by one, and the GPU waits for "
-            "them.",
+            f"the step launches {self.launches:,.0f} kernels and copies one by one, and the GPU "
+            "waits for them.",
             REMEDIES.get(self.framework, (AS_GRAPH, None))[0],
         )
 

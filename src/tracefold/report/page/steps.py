@@ -1,16 +1,18 @@
 """A workload's idle time, and the evidence for each of its fixes."""
 
 from collections import defaultdict
-from collections.abc import Sequence
-from itertools import islice
+from collections.abc import Iterable, Sequence
+from itertools import islice, starmap
 from typing import Any
 
 import msgspec
 
 from tracefold.efficiency.formulas.arguments import shape_text
+from tracefold.fixes.kinds.communication import ExposedTransfers
 from tracefold.fixes.operations import Operation, total_ns
-from tracefold.fixes.opportunity import Opportunity
-from tracefold.job.breakdown import IDLE_CAUSES
+from tracefold.fixes.opportunity import Opportunity, rate_text
+from tracefold.job.breakdown import IDLE_CAUSES, mean_us
+from tracefold.job.groups import RowKey
 from tracefold.render.budget import STEPS_BYTES, clipped, clipped_path, fit
 from tracefold.report.page.evidence import focus_on
 from tracefold.report.story import LEAST_SHARE, MOST_FIXES, Story
@@ -43,25 +45,35 @@ def _step(story: Story, rows: int) -> dict[str, Any]:
             for gap, us in gaps
             if story.share(us) >= LEAST_SHARE
         ],
-        "fixes": [_evidence(fix, rows) for fix in story.fixes[:MOST_FIXES]],
+        "fixes": [_evidence(story, fix, rows) for fix in story.fixes[:MOST_FIXES]],
     }
 
 
-def _evidence(fix: Opportunity, most: int) -> dict[str, Any]:
+def _evidence(story: Story, fix: Opportunity, most: int) -> dict[str, Any]:
     alike: dict[object, list[Operation]] = defaultdict(list)
     for each in sorted(fix.operations, key=lambda each: -each.time_ns):
         alike[each.site.path, each.site.label, each.name].append(each)
     longest = sorted(alike.values(), key=total_ns, reverse=True)
+    rows: Iterable[dict[str, Any]] = map(_row, longest)
+    times_us = [total_ns(own) / 1000 for own in longest]
+    exposed_us = None
+    if isinstance(fix, ExposedTransfers):
+        exposed_us = mean_us(story.workload, "exposed_us")
+        own = {
+            row: us for row, us in story.kernels.rows_us.items() if row.family == "communication"
+        }
+        rows, times_us = starmap(_kernel_row, own.items()), list(own.values())
     return {
         "name": fix.name,
         "gainUs": fix.gain_us,
         "isBound": fix.is_at_most,
-        "rows": list(map(_row, longest[:most])),
-        "rowsInAll": len(longest),
-        "us": total_ns(fix.operations) / 1000,
+        "rows": list(islice(rows, most)),
+        "exposedUs": exposed_us,
+        "rowsInAll": len(times_us),
+        "us": sum(times_us),
         "sites": [
             (clipped_path(site.path), clipped(site.label), clipped(site.origin))
-            for site in (() if longest else fix.sites[:most])
+            for site in (() if times_us else fix.sites[:most])
             if site.label or site.source
         ],
     }
@@ -71,14 +83,19 @@ def _row(own: Sequence[Operation]) -> dict[str, Any]:
     site = own[0].site
     tensors = ([shape_text(*size) for size in each.sizes if size][:3] for each in own)
     shapes = list(dict.fromkeys(filter(None, map(", ".join, tensors))))
-    return {
-        "path": clipped_path(site.path),
-        "focus": focus_on(site.path, site.label),
+    return _kernel_row(RowKey(site.path, site.label, site.family), total_ns(own) / 1000) | {
         "operator": clipped(own[0].name),
         "shapes": [*shapes[:MOST_SHAPES], *["…"] * bool(shapes[MOST_SHAPES:])],
         "dtype": ", ".join(dict.fromkeys(each.dtype for each in own if each.dtype)),
-        "kernel": clipped(site.label),
         "name": clipped(site.name, 160),
-        "launches": round(sum(each.launches for each in own), 2),
-        "us": round(total_ns(own) / 1000, 1),
+        "launches": rate_text(sum(each.launches for each in own)),
+    }
+
+
+def _kernel_row(row: RowKey, time_us: float) -> dict[str, Any]:
+    return {
+        "path": clipped_path(row.path),
+        "focus": focus_on(row.path, row.kernel),
+        "kernel": clipped(row.kernel),
+        "us": round(time_us, 1),
     }

@@ -96,7 +96,7 @@ export function showRoofline(container, { world, title }) {
             "µs per step",
             "TFLOP/s",
             "TB/s",
-            "<Bound",
+            "<Roof",
             "Of the roof",
             "Saving, µs",
             "<Note",
@@ -127,7 +127,7 @@ function savingsCard(layers) {
     ["<Layer", (layer) => el("span", { title: layer.path }, shortPath(layer.path))],
     ["Per step", (layer) => duration(layer.time_us)],
     isPartial && ["Of it judged", (layer) => duration(layer.placed_us)],
-    ["<Bound", (layer) => layer.bound],
+    ["<Roof", (layer) => layer.bound],
     ["Of the roof", (layer) => percent(layer.efficiency)],
     ["Saving", (layer) => duration(layer.saving_us)],
   ].filter(Boolean);
@@ -191,7 +191,7 @@ function rooflineChart(points, roofs, roofColour) {
         point.path !== point.label && point.path,
         [point.operation, point.dtype].filter(Boolean).join(", "),
         `${duration(point.time_us)} per step: ${figures(point.tflops)} TFLOP/s, ${figures(point.tbps)} TB/s`,
-        point.bound && `${percent(point.efficiency)} of the roof, ${point.bound}-bound`,
+        point.bound && `${percent(point.efficiency)} of the ${point.bound} roof`,
         point.saving_us !== null && `At the roof it would save ${duration(point.saving_us)} a step.`,
       ],
     );

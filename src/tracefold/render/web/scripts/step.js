@@ -1,6 +1,6 @@
 // The evidence for the summary's bar and fixes.
 
-import { at, card, DATA, duration, el, figuresOrWhole, grouped, hint, percent, plainTable, plural, sum } from "./dom.js";
+import { at, card, DATA, duration, el, grouped, hint, percent, plainTable, plural, sum } from "./dom.js";
 import { linkTo, state } from "./state.js";
 
 export const stepOf = ({ world, title }) => DATA.steps.find((step) => step.size === world.size && step.title === title);
@@ -16,8 +16,9 @@ export function evidenceCard(place) {
     `Evidence for ${fix.name}`,
     fix.rows.length > 0 && operationsTable(fix, stepUs),
     fix.sites.length > 0 && plainTable(["<Under", "<Call or kernel", "<Where"], fix.sites),
-    state.view === "timeline" && idleTable(step),
+    state.view === "timeline" && !fix.rows.length && idleTable(step),
     hint(
+      fix.exposedUs !== null && `Communication is exposed for ${duration(fix.exposedUs)} a step, with no compute beside it. `,
       `Replayed with this one change, the step goes from ${duration(stepUs)} to ${duration(stepUs - fix.gainUs)}`,
       `${fix.isBound ? " at best" : ""}, which saves ${duration(fix.gainUs)} (${percent(fix.gainUs / stepUs)}). `,
       error >= 0.001 && `With no change, the replay is off by ${percent(error, 1)}.`,
@@ -30,17 +31,18 @@ function operationsTable({ rows, rowsInAll, us }, stepUs) {
   const figures = (each) => [el("span.figure", duration(each)), percent(each / stepUs, 1)];
   const lines = rows.map((row) => [
     row.path,
-    row.operator,
-    row.shapes.length ? row.shapes.map((text) => el("div", text)) : "",
-    row.dtype,
-    el("a", { href: linkTo({ ...state, at: null, focus: row.focus }), title: row.name }, row.kernel),
-    figuresOrWhole(row.launches),
+    row.operator ?? "",
+    row.shapes?.length ? row.shapes.map((text) => el("div", text)) : "",
+    row.dtype ?? "",
+    el("a", { href: linkTo({ ...state, at: null, focus: row.focus }), title: row.name ?? row.kernel }, row.kernel),
+    row.launches ?? "",
     ...figures(row.us),
   ]);
   const rest = rowsInAll - rows.length;
   if (rest) lines.push(["", "", "", "", plural(rest, "shorter row"), "", ...figures(us - sum(rows.map((row) => row.us)))]);
   if (rowsInAll > 1) lines.push(["", "", "", "", el("b", "Together"), "", ...figures(us)]);
-  return plainTable(["<Under", "<Operator", "<Shapes", "<dtype", "<Kernel", "Launches", "Per step", "Of the step"], lines);
+  const launches = rows[0].launches ? "Launches" : "<Launches"; // which is left out while empty
+  return plainTable(["<Under", "<Operator", "<Shapes", "<dtype", "<Kernel", launches, "Per step", "Of the step"], lines);
 }
 
 export const idleCard = (step) =>
