@@ -2,7 +2,8 @@
 # Paths are relative to the folder in which the workflow runs.
 
 experiments:
-  # `tracefold profile --try -- python gpt.py` on an H200: the capture, and its trials.
+  # `tracefold profile --try -- python gpt.py` on an H200: the capture, and its trials. Its memory
+  # record is of a second capture of the same program.
   gpt2:
     traces: examples/gpt2
 

@@ -244,6 +244,9 @@ def test_a_diff_leads_with_the_dtype_and_not_a_memset(browser, model, tmp_path):
     rows, text = leading(browser, model, new, tmp_path / "diff")
     assert rows == [["-32.0 ms", "GEMM (fp32 → bf16)"]]
     assert "Memset" not in text and "split" not in text and "mlp.*" not in text
+    with open_page(browser, tmp_path / "diff/index.html") as page:
+        gemms = [each.get_attribute("title") for each in page.locator(".sides span.gemm").all()]
+        assert gemms == ["GEMM: 48.0 ms", "GEMM: 16.0 ms"]
 
 
 def test_a_diff_leads_with_families_where_rows_do_not_align(browser, model, tmp_path):
