@@ -120,6 +120,13 @@ def test_damaged_results_are_refused(diff, results, damage, said):
     assert done.status == 2 and said in done.stderr and str(damaged) in done.stderr
 
 
+def test_idle_times_saved_with_semicolons_are_named(diff, report):
+    folder = report(DATA / "traces/prefill_eager").folder
+    rewrite("idle.csv", lambda b: b.replace(b",", b";"))(folder)
+    done = diff(folder, folder)
+    assert done.status == 2 and "idle.csv: not as tracefold wrote it" in done.stderr
+
+
 def test_titles_stay_text(diff, results):
     titles = ["=1+1", "NA", "007", "true", "'quoted", "a,b\n"]
     folder = results({(1, 0, title): [row("p", "a", 10)] for title in titles})

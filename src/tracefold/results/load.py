@@ -77,6 +77,8 @@ class StoredResults:
         types = {**texts, "straggler": "boolean"}
         with self._reading(name) as file:
             table = pd.read_csv(file, dtype=types, keep_default_na=False, na_values=[""])
+        if len(table.columns) < 2:  # as after a spreadsheet has saved it with semicolons
+            raise self.damaged(name, "no comma-separated columns")
         for column in table.columns.intersection(TEXT_COLUMNS):
             text = table[column]  # `map` would turn a column of empty cells into numbers
             table[column] = text.map(unmarked, na_action="ignore").astype(text.dtype)
