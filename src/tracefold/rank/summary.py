@@ -251,8 +251,17 @@ class Summary:
         return list(dict.fromkeys(name for path in paths for name in self.names.paths[path]))
 
 
-TABLES = {"rows": ROWS, "steps": STEPS, "calls": CALLS, "timeline": TIMELINE, "counters": COUNTERS}
-TABLES |= {"exchanges": EXCHANGES, "drawn": DRAWN, "host": np.dtype("u1"), "work": np.dtype("u1")}
+TABLES: dict[str, np.dtype[Any]] = {
+    "rows": ROWS,
+    "steps": STEPS,
+    "calls": CALLS,
+    "timeline": TIMELINE,
+    "counters": COUNTERS,
+    "exchanges": EXCHANGES,
+    "drawn": DRAWN,
+    "host": np.dtype("u1"),
+    "work": np.dtype("u1"),
+}
 
 
 class _Stored(msgspec.Struct):
