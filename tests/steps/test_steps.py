@@ -191,15 +191,27 @@ def test_a_slow_first_run_is_flagged_and_kept(report, tmp_path):
     assert not report(path, "--warmup-times", "1").findings("slow_first_run")
 
 
-def test_a_slow_second_step_is_flagged_after_a_first_that_is_not(report, tmp_path):
-    """A public training run has these times, in ms."""
+@pytest.mark.parametrize(
+    ("times_us", "kept"),
+    [
+        ([159, 235, 114, 114, 114, 116, 115, 115, 116, 115], 8),  # two public runs, in ms
+        ([631, 276, 192, 192, 192, 192, 192, 192], 6),
+        ([100, 150, 140, 100, 100, 100, 100, 100], 5),
+        ([100, 180, 100, 100, 170, 100, 100, 100], 8),  # It comes again.
+        ([100, 100, 180, 100, 100, 100, 100, 100], 8),  # The program had settled.
+        ([100, 180, 100, 100, 100, 100], 6),  # Too few tell what is usual.
+    ],
+)
+def test_steps_that_are_still_settling_are_warmup(times_us, kept, report, tmp_path):
     made = SyntheticTrace()
-    for run, time_us in enumerate([159, 235, 114, 114, 114, 116, 115, 115, 116, 115]):
+    for run, time_us in enumerate(times_us):
         with made.range(f"step {run}"):
             made.kernel("work", time_us)
-    outcome = report(made.save(tmp_path / "t.sqlite"))
-    assert "--warmup-times 2" in outcome.said("slow_first_run")
-    assert "median is 115.0 µs" in outcome.out
+    outcome = report(path := made.save(tmp_path / "t.sqlite"))
+    assert outcome.rows() == [("", "work", pytest.approx(sum(times_us[-kept:]) / kept))]
+    if kept < len(times_us):
+        assert "slowest later step" in outcome.said("dropped_warmup")
+        assert report(path, "--warmup-times", "0").table("totals").runs[0] == len(times_us)
 
 
 def test_runs_that_compile_and_record_are_warmup_and_make_no_step_launch_bound(report, tmp_path):

@@ -9,7 +9,7 @@ from tracefold.core.findings import Finding, counted, duration
 from tracefold.layers.names import without_numbers
 from tracefold.rank.folded import MOST_NAMED, NOTABLE_SHARE, Folded
 from tracefold.rank.rows import shares_rows
-from tracefold.steps.keep import WARMUP_FACTOR, Warmup, slow_at_start
+from tracefold.steps.keep import SETTLING_FACTOR, WARMUP_FACTOR, Warmup, slow_at_start
 from tracefold.steps.markers import IGNORE
 
 SLOW_FIRST_STEP = 1.5
@@ -17,6 +17,7 @@ NOTABLE_LIFT = 0.03  # of the mean
 OVERLAP = 0.1  # of Total
 WHY_WARMUP = {
     Warmup.SLOW: f"at over {WARMUP_FACTOR} times the median",
+    Warmup.SETTLES: f"for ending at over {SETTLING_FACTOR} times the slowest later step",
     Warmup.TUNES: "for launching far more kernels than any other step, as tuning does",
     Warmup.NAMED: "for lying under a range of that name",
 }

@@ -21,6 +21,9 @@ FRAGMENT, FRAGMENT_OF_ONE = 0.5, 0.1
 # First steps that take this many times the median compile or tune.
 WARMUP_FACTOR = 3
 MOST_SLOW_STEPS = 3
+# Those after the first may still be settling, as caches fill. They then take this many times the
+# slowest later step, of which there must be so many.
+SETTLING_FACTOR, FEWEST_SETTLED = 1.25, 5
 
 
 class Warmup(Enum):
@@ -28,6 +31,7 @@ class Warmup(Enum):
 
     ASKED = auto()
     SLOW = auto()
+    SETTLES = auto()
     TUNES = auto()  # it launches far more heavy kernels than any other
     NAMED = auto()  # by a range around them
 
@@ -106,9 +110,9 @@ def choose_kept(
         count, why = warmup or 0, Warmup.ASKED
         if took_ns is not None:
             count, why = int(np.searchsorted(workload.steps, found_warmup[0])), found_warmup[1]
-            slow = slow_at_start(took_ns[workload.steps[whole]], WARMUP_FACTOR)
+            slow, reason = _warming_up(took_ns[workload.steps[whole]])
             if slow and whole[slow - 1] + 1 >= count:
-                count, why = int(whole[slow - 1]) + 1, Warmup.SLOW
+                count, why = int(whole[slow - 1]) + 1, reason
         chosen.append(
             replace(
                 workload,
@@ -136,6 +140,18 @@ def _took_ns(steps: Ranges, of_event: Array, work: Launched, is_counted: Array) 
     )
     since_previous = np.where((last > first)[:-1] & ~is_counted[:-1], np.diff(last), 0)
     return np.maximum(last - first, np.append(0, since_previous))
+
+
+def _warming_up(times: Array) -> tuple[int, Warmup]:
+    """The first step has no step time to lift the mean, and so stays unless it is very slow."""
+    slow = slow_at_start(times, WARMUP_FACTOR)
+    for count in range(min(MOST_SLOW_STEPS, len(times) - FEWEST_SETTLED), max(slow, 1), -1):
+        own, steady = times[max(slow, 1) : count], times[count:]
+        usual = np.median(steady)
+        # One that is slower still is a stall, which is named with what fills it.
+        if SETTLING_FACTOR * steady.max() < own.min() and own.max() <= WARMUP_FACTOR * usual:
+            return count, Warmup.SETTLES
+    return slow, Warmup.SLOW
 
 
 def slow_at_start(times: Array, factor: float, each: bool = True) -> int:
