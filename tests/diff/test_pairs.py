@@ -1,6 +1,7 @@
 """Which problems, world sizes and ranks are compared, and when a gate cannot be judged."""
 
 import pytest
+from support.synthetic import SyntheticTrace
 from support.versions import row
 
 from tracefold.core.settings import Settings
@@ -25,6 +26,19 @@ def test_a_renamed_step_is_still_gated(diff, results):
     base, new = results(side((1, 0, "step"))), results(side((1, 0, "iteration"), time_us=120))
     done = diff(base, new, *GATE)
     assert done.status == 1 and "'step' is set against new's 'iteration'" in done.notes
+
+
+def test_a_lone_workload_meets_the_one_with_most_steps(diff, tmp_path):
+    paths = []
+    for steps in ([("forward", 900)] * 6, [("prefill", 900), *[("decode", 100)] * 5]):
+        made = SyntheticTrace()
+        for number, (name, time_us) in enumerate(steps):
+            with made.range(f"{name} {number}"):
+                made.kernel("work", time_us)
+        paths.append(made.save(tmp_path / f"{name}.sqlite"))
+    done = diff(*paths, "--step", r"(\w+) \d", *GATE)
+    assert "'forward' is set against new's 'decode'" in done.notes
+    assert done.status == 2 and "only new has 'prefill'" in done.stderr
 
 
 @pytest.mark.parametrize(

@@ -37,7 +37,7 @@ class Pair:
     base: Half
     new: Half
     alike: bool  # the same workload on the same ranks, as far as the results tell
-    guessed: bool  # paired only because each is its side's one workload
+    guessed: bool  # paired only because each has most of its side's steps
 
 
 def pair_workloads(base: Side, new: Side) -> tuple[list[Pair], list[Finding]]:
@@ -60,9 +60,9 @@ def pair_workloads(base: Side, new: Side) -> tuple[list[Pair], list[Finding]]:
         partners = pair_titles(
             *({title: half.identity for title, half in own.items()} for own in (before, after))
         )
-        guessed = not partners and len(before) == len(after) == 1
-        if guessed:
-            partners = {min(after): min(before)}
+        guessed = not partners and min(len(before), len(after)) == 1
+        if guessed and (old := _main(before)) and (now := _main(after)):
+            partners = {now: old}
         for role, own, paired in (
             ("base", before, {*partners.values()}),
             ("new", after, {*partners}),
@@ -77,6 +77,12 @@ def pair_workloads(base: Side, new: Side) -> tuple[list[Pair], list[Finding]]:
     if not pairs:
         raise nothing_in_common(base, new)
     return pairs, list(dict.fromkeys(notes))
+
+
+def _main(halves: Mapping[str, Half]) -> str | None:
+    """The workload with most of the steps."""
+    runs = {title: half.totals["runs"].max() for title, half in halves.items()}
+    return next((title for title, own in runs.items() if 2 * own > sum(runs.values())), None)
 
 
 def pair_titles(base: Mapping[str, Identity], new: Mapping[str, Identity]) -> dict[str, str]:
@@ -137,7 +143,7 @@ def _pair(base: Half, new: Half, guessed: bool) -> tuple[Pair, list[Finding]]:
         if all(each.parameters for each in both) or any(each.is_whole_trace for each in both):
             note(UNLIKE, f"{text}, although their titles tell of different work.")
         else:
-            note("renamed_problem", f"{text}, as each is its side's only workload.", "info")
+            note("renamed_problem", f"{text}, as each has most of its side's steps.", "info")
 
     at = f"At world size {new.world_size},"
     ranks = [set(half.totals["rank"].tolist()) for half in (base, new)]
