@@ -28,6 +28,9 @@ GROUP_NORM = "void at::native::(anonymous namespace)::GroupNormKernelImplInterna
 FLASH = "void flash_fwd_kernel<Flash_fwd_kernel_traits<64, cutlass::bfloat16_t>, false, true>(int)"
 FLASH_BACKWARD = FLASH.replace("fwd", "bwd")
 MUL = ATEN.format("binary_internal::MulFunctor")
+DIV = ATEN.format("binary_internal::DivFunctor")
+SUM = "void at::native::reduce_kernel<at::native::ReduceOp<float, at::native::sum_functor<float>>>"
+OTHER_HGEMM = HGEMM.replace("_tn", "_nn")
 ADD, COMPILED = ATEN.format("CUDAFunctor_add"), "triton_poi_fused_add_0"
 
 
@@ -68,6 +71,30 @@ def offered(report, tmp_path, forward, backward=(), flags=("--device=A100 SXM 80
 )
 def test_what_kernel_names_tell(forward, backward, kinds, report, tmp_path):
     assert set(offered(report, tmp_path, forward, backward).index) == kinds
+
+
+def test_a_softmax_that_is_written_out_goes_from_the_backward_pass_too(report, tmp_path):
+    """A norm's gradient divides and sums alike, but not after the scores' GEMM."""
+    forward = [HGEMM, ATEN.format("exp_kernel_cuda"), SUM, DIV, OTHER_HGEMM]
+    gradient = [DIV, ATEN.format("neg_kernel_cuda"), MUL, SUM]
+    backward = [HGEMM, *gradient, OTHER_HGEMM, *gradient, OTHER_HGEMM]
+    table = offered(report, tmp_path, forward, backward)
+    assert table.gain_us["attention"] == pytest.approx((3 + 4) * 2000, rel=0.01)
+
+
+@pytest.mark.parametrize(("others", "gain_us"), [(9, 4 * (10 - 3.5) * 2000), (4, None)])
+def test_adam_by_hand_is_told_from_a_shorter_chain(others, gain_us, report, tmp_path):
+    """The fused kernel makes seven passes where the root makes two. A norm's root is no update."""
+    profile, root = SyntheticProfile(), ATEN.format("sqrt_kernel_cuda")
+    for step in range(4):
+        with profile.range(f"ProfilerStep#{step}"):
+            profile.kernel(root, 2000)
+            with profile.range("optimizer"):
+                for name in [*[MUL] * others, root] * 4:
+                    profile.kernel(name, 2000)
+    table = report(profile.save(tmp_path / "trace.json")).table("opportunities").set_index("kind")
+    assert table.gain_us.get("optimizer") == (gain_us and pytest.approx(gain_us, rel=0.01))
+    assert not gain_us or "by hand" in table.advice["optimizer"]
 
 
 def test_recomputation_gains_one_forward_pass(report, tmp_path):

@@ -3,7 +3,7 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import ClassVar, NamedTuple
 
 from msgspec import structs
@@ -132,6 +132,7 @@ def fused(
 ) -> list[Operation]:
     """All attention, or `only` those of the calls that fall back."""
     new, shaped, calls = list(operations), set[Scores](), []
+    unshaped: dict[int, Operation] = {}  # those between two GEMMs, with the first
     runs: Runs = defaultdict(list)
     for at, each in enumerate(operations):
         if NONE not in each.between:
@@ -146,7 +147,10 @@ def fused(
             if scores := _scores(*gemms):
                 shaped.add(scores)
             elif not (only or gemms[0].sizes or any(e.site.family in LOOKUPS for e in inner)):
-                _fuse_unshaped(new, own, gemms[0], rates)
+                gradients = _gradients(operations, runs, gemms[0], inner)
+                unshaped |= dict.fromkeys([*own, *gradients], gemms[0])
+    for at, gemm in unshaped.items():
+        new[at] = _without_shapes(new[at], gemm, rates)
     for scores in sorted(shaped):
         # Such a call is one operation, but its backward pass is like that of any written out.
         if (call := next(filter(scores.are_of, calls), None)) or not only:
@@ -189,6 +193,30 @@ def _is_attention(sides: list[Operation], inner: list[Operation]) -> bool:
         and (any(map(is_softmax, inner)) or labels >= {"torchExp", "torchReduceSum"})
         and not any("Tanh" in label for label in labels)  # It cannot cap the scores.
     )
+
+
+def _gradients(
+    operations: Sequence[Operation], runs: Runs, making: Operation, inner: list[Operation]
+) -> Iterator[int]:
+    """A softmax that is written out has no kernel of its own in the backward pass either.
+
+    There the kernel that made the scores makes their gradient, which is divided as they were.
+    """
+
+    def dividing_ns(run: Iterable[Operation]) -> float:
+        own = (each for each in run if each.site.label == "torchDiv" and each.launches)
+        return max((each.time_ns / each.launches for each in own), default=0)
+
+    if not any(map(is_softmax, inner)) and (forward_ns := dividing_ns(inner)):
+        for (first, _), own in runs.items():
+            run = [operations[at] for at in own]
+            if (
+                operations[first].site.name == making.site.name
+                and {each.site.label for each in run} >= {"torchNeg", "torchReduceSum"}
+                and not any(each.site.label == "torchExp" for each in run)
+                and 0.5 < dividing_ns(run) / forward_ns < 2
+            ):
+                yield from own
 
 
 def _lengths(gemm: Operation) -> list[int]:
@@ -291,8 +319,7 @@ def _timed(kernel: Operation, is_general: bool, rates: Rates) -> Operation:
     return kernel.but(time_ns=slower * rates.heavy_ns(kernel))
 
 
-def _fuse_unshaped(new: list[Operation], own: list[int], gemm: Operation, rates: Rates) -> None:
+def _without_shapes(inner: Operation, gemm: Operation, rates: Rates) -> Operation:
     """The fused kernel takes about as long as the GEMMs did, which therefore stay."""
     kept = rates.of("unshaped", "attention_time" if gemm.dtype in HALF else "attention_time_fp32")
-    for at in own:
-        new[at] = new[at].scaled(kept).but(launches=new[at].launches)
+    return inner.scaled(kept).but(launches=inner.launches)
