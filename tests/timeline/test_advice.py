@@ -122,3 +122,27 @@ def test_the_first_line_to_write_is_the_one_that_measured_best(report, nsys, nam
     """With those, the steps went from 120.3 to 15.2 ms, and from 10.9 to 2.44."""
     change = report(sample(f"traces/zoo/{name}")).table("opportunities").change[0]
     assert all(word in change for word in words)
+
+
+def test_no_graph_loads_a_batch_and_its_line_leaves_out_the_optimizer(report, tmp_path):
+    def graphs(first, last):
+        launches = [[("kernel", where, 3, 7), ("cpu", where, 40)] * 15 for where in ("net", last)]
+        made = Program([[("cpu", first, 400), *launches[0], *launches[1]]] * 6)
+        made.strings[TORCH] = made.strings.pop("work_net")
+        table = report(made.save(tmp_path / f"{first}.sqlite")).table("opportunities")
+        return table.set_index("kind").loc["graphs"]
+
+    plain, training = graphs("python", "head"), graphs("dataloader", "optimizer")
+    assert training.predicted_us >= 400 > 2 * plain.predicted_us
+    assert "capturable" in training.advice and "capturable" not in plain.advice
+
+
+def test_a_lone_step_that_may_be_start_up_does_not_lead(report, tmp_path):
+    made = Program([[("kernel", "set-up", 1, 7)]])
+    for number, name in enumerate(["prefill", *["decode"] * 9]):
+        with made.range(f"{name} {number}"):
+            made.do_kernel("norm", 100, 7)
+            made.do_bare(90_000 * (name == "prefill"))
+            made.do_kernel("gemm", 300, 7)
+    outcome = report(made.save(tmp_path / "t.sqlite"), "--step", r"(prefill|decode) \d")
+    assert outcome.out.startswith("decode") and "start-up" in outcome.said("opportunity")

@@ -11,7 +11,7 @@ from tracefold.core.errors import InputError
 # The kinds of opportunities.csv that can be replayed together.
 FIX_KINDS = (
     *("tf32", "bf16", "attention", "alignment", "optimizer", "channels_last", "compile"),
-    *("recomputation", "graphs", "host", "gc", "sync", "copy", "allocator"),
+    *("recomputation", "kv_cache", "graphs", "host", "gc", "sync", "copy", "allocator"),
 )
 
 

@@ -57,7 +57,7 @@ class Operations:
         )
         own = edges[self._edges[first]]
         self._site, self._weight = own["site"], job.weights[own["position"]] / len(job.ranks)
-        self._work_ns = own["work_ns"]
+        self._work_ns, self._step = own["work_ns"], own["position"]
         self._places = unnumbered([layer_of(site.path) for site in job.sites])
         self._row = np.full(len(own), NONE)
         self.traced = self._tabulate(np.flatnonzero(self._weight > 0), options)
@@ -124,6 +124,15 @@ class Operations:
                 )
             )
         return operations
+
+    def shapes_change(self) -> bool:
+        """Whether most steps have a heavy operation on shapes that no other step has."""
+        is_shaped = np.array([each.kind in HEAVY and bool(each.sizes) for each in self.traced])
+        own = pick(is_shaped, self._row, False)
+        first, _ = distinct_rows(self._row[own], self._step[own])
+        row, step = self._row[own][first], self._step[own][first]
+        steps, apart = np.unique(step), np.unique(step[np.bincount(row)[row] == 1])
+        return len(steps) > 1 and 2 * len(apart) > len(steps)
 
     def edges_of(self, chosen: Iterable[Operation]) -> Array:
         """A mask of their kernels' edges, in all steps. They are some of the traced ones."""

@@ -8,6 +8,7 @@ from tracefold.core.changes import Changes
 from tracefold.core.columns import NONE, Array
 from tracefold.core.errors import InputError
 from tracefold.core.selection import Selectable, Term, no_match, read_terms
+from tracefold.fixes.activities import fits_in_graph
 from tracefold.fixes.opportunity import Opportunity
 from tracefold.job.replay.graph import JobGraph
 from tracefold.job.replay.peers import Peers
@@ -84,7 +85,7 @@ class WhatIf:
             scenario.unblock(chosen("--no-sync", text, allowed & has(edges, Trait.BLOCKS)))
         if changes.graphs:
             before_ns = scenario.lag_ns + scenario.work_ns
-            scenario.replay_as_graph(allowed)
+            scenario.replay_as_graph(allowed & fits_in_graph(scenario.job))
             self._note("--graphs", None, before_ns != scenario.lag_ns + scenario.work_ns)
         if changes.communication != 1:
             transfers = allowed & (edges["cause"] == Cause.COMMUNICATION)

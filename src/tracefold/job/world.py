@@ -101,6 +101,10 @@ class Workload:
         return without_world_size(self.title)
 
     @property
+    def is_lone(self) -> bool:
+        return bool(self.times["runs"].max() == 1)
+
+    @property
     def all_steps_us(self) -> float:
         return float(self.times["step_us"].max() * self.times["runs"].max())
 

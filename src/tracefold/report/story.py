@@ -334,6 +334,9 @@ def _weight(story: Story) -> tuple[bool, int, tuple[float, float]]:
 
 
 def weight_of(workload: Workload) -> tuple[float, float]:
-    """Its worst straggler, and then all the time that its steps take."""
+    """Its worst straggler, and then all the time that its steps take.
+
+    A lone step's idle time may be start-up.
+    """
     excess_us = max((each.excess_us for each in workload.stragglers), default=0)
-    return excess_us, workload.all_steps_us
+    return excess_us, workload.all_steps_us - workload.is_lone * mean_us(workload, "idle_us")

@@ -21,6 +21,7 @@ from tracefold.fixes.kinds.attention import WrittenAttention
 from tracefold.fixes.kinds.bf16 import MixedPrecision
 from tracefold.fixes.kinds.channels_last import ChannelsLast
 from tracefold.fixes.kinds.compile import Compile
+from tracefold.fixes.kinds.kv_cache import NoKvCache
 from tracefold.fixes.kinds.optimizer import UnfusedOptimizer
 from tracefold.fixes.kinds.recomputation import Recomputation
 from tracefold.fixes.kinds.tf32 import Tf32
@@ -47,6 +48,7 @@ FIXES: list[Find] = [
 # These change which kernels run. Of several, each works on what those above it leave.
 REWRITES: list[type[Rewrite]] = [
     Recomputation,
+    NoKvCache,
     WrittenAttention,
     MixedPrecision,
     Tf32,

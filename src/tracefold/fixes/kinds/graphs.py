@@ -6,12 +6,25 @@ from dataclasses import dataclass
 import numpy as np
 
 from tracefold.core.frameworks import Framework
+from tracefold.fixes.activities import fits_in_graph
+from tracefold.fixes.kinds.optimizer import updates_weights
 from tracefold.fixes.opportunity import Advice, Opportunity
 from tracefold.fixes.search import Search
+from tracefold.job.breakdown import median_rank
 from tracefold.job.replay.scenario import has
 from tracefold.timeline.model import Cause, Trait
 
 FEWEST_LAUNCHES = 10
+NOTABLE = 0.1  # of the launches
+FIX_SHAPES = (
+    "A graph is recorded anew whenever a shape changes, which is slower than none. So first pad to "
+    "a few lengths, and for decoding use a cache of fixed size (in Hugging Face, "
+    'cache_implementation="static").'
+)
+WITH_OPTIMIZER = (
+    "That line covers only the model. For all of the gain, record the optimizer too, with "
+    "torch.cuda.graph and capturable=True."
+)
 AS_GRAPH = "Replay the step as a CUDA graph, or give each kernel more work."
 REMEDIES = {
     Framework.PYTORCH: (
@@ -66,17 +79,19 @@ class EagerLaunches(Opportunity):
     kind, shortens_only_host = "graphs", True
     launches: float
     framework: Framework
+    condition: str
 
     def advice(self) -> Advice:
         return Advice(
             f"the step launches {self.launches:,.0f} kernels and copies one by one, and the GPU "
             "waits for them.",
-            REMEDIES.get(self.framework, (AS_GRAPH, None))[0],
+            f"{REMEDIES.get(self.framework, (AS_GRAPH, None))[0]} {self.condition}".rstrip(),
         )
 
     @property
     def change(self) -> str | None:
-        return REMEDIES.get(self.framework, (AS_GRAPH, None))[1]
+        line = REMEDIES.get(self.framework, (AS_GRAPH, None))[1]
+        return line and line + "  # once the shapes are fixed" * (self.condition == FIX_SHAPES)
 
 
 def find(search: Search) -> Iterator[Opportunity]:
@@ -87,13 +102,26 @@ def find(search: Search) -> Iterator[Opportunity]:
     launches = search.per_step(eager, eager).sum() / len(search.job.ranks)
     if launches < FEWEST_LAUNCHES or 2 * eager.sum() < np.count_nonzero(np.diff(kernels)):
         return
-    everywhere = np.ones(len(eager), bool)
-    gain_ns = search.gain_ns(fixed := search.scenario().replay_as_graph(everywhere))
+    held = fits_in_graph(search.job)
+    gain_ns = search.gain_ns(fixed := search.scenario().replay_as_graph(held))
     # No graph holds a sync or an allocation. Launches must cost something without those.
     blocks, others = has(search.edges, Trait.BLOCKS), has(search.edges, Trait.LONG)
     others |= search.cause == Cause.ALLOCATOR
     if gain_ns > search.least_ns and (blocks | others).any():
         free = search.scenario().unblock(blocks).scale(others, 0)
-        if free.step_ns() - free.replay_as_graph(everywhere).step_ns() <= search.least_ns:
+        if free.step_ns() - free.replay_as_graph(held).step_ns() <= search.least_ns:
             return
-    yield EagerLaunches(gain_ns, (), (), launches, search.workload.framework, edit=fixed.edit())
+    facts = launches, search.workload.framework, _condition(search, launches)
+    yield EagerLaunches(gain_ns, (), (), *facts, edit=fixed.edit())
+
+
+def _condition(search: Search, launches: float) -> str:
+    """What PyTorch's line needs to give that gain."""
+    if search.workload.framework != Framework.PYTORCH:
+        return ""
+    own = search.world.infos[median_rank(search.workload)].workloads
+    decodes = any(e.decoded is not None for e in own if e.title == search.workload.title)
+    if decodes or search.operations.shapes_change():
+        return FIX_SHAPES
+    updates = sum(each.launches for each in search.operations.traced if updates_weights(each))
+    return WITH_OPTIMIZER if updates > NOTABLE * launches else ""

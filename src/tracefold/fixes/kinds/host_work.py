@@ -1,39 +1,23 @@
 """Long work of the host outside CUDA: loading data, collecting garbage, or anything else."""
 
 import math
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from enum import StrEnum, auto
-from functools import cache
 
 import numpy as np
 
 from tracefold.core.columns import Array, pick
 from tracefold.core.frameworks import Framework
-from tracefold.core.yamlfile import read_yaml
+from tracefold.fixes.activities import Activity, activity_at
 from tracefold.fixes.opportunity import Advice, Opportunity, time_text
 from tracefold.fixes.search import Search
 from tracefold.job.breakdown import mean_us
 from tracefold.job.replay.scenario import dispatches, has
-from tracefold.resources import ROOT
-from tracefold.timeline.model import Cause, Site, Trait
+from tracefold.timeline.model import Cause, Trait
 from tracefold.traces.model import MEMSET
 
 MOST_WORKERS = 16  # Nodes have about this many cores for each GPU.
 TRAINERS = Framework.PYTORCH, Framework.JAX, Framework.TENSORFLOW
-
-
-class Activity(StrEnum):
-    """As in config/host_work.yaml."""
-
-    GARBAGE = auto()
-    LOADER = auto()
-    LOADER_WITH_WORKERS = auto()
-    LOADER_WITHOUT_WORKERS = auto()
-    BATCH = auto()
-
-
 LOADERS = Activity.LOADER, Activity.LOADER_WITH_WORKERS, Activity.LOADER_WITHOUT_WORKERS
 
 
@@ -121,6 +105,17 @@ class AttentionPlanning(HostWork):
         return "torch.backends.cuda.enable_cudnn_sdp(False)" if is_torch else None
 
 
+class WorkInLoneStep(HostWork):
+    """No other step tells whether it comes again."""
+
+    def advice(self) -> Advice:
+        return Advice(
+            f"{self._waits}, in the only such step.",
+            "If that is the program's first, this may be start-up, such as loading kernels: warm "
+            "up before you profile. Otherwise make that work shorter.",
+        )
+
+
 class GarbageCollection(HostWork):
     kind = "gc"
 
@@ -144,13 +139,14 @@ def find(search: Search) -> Iterator[Opportunity]:
         gain_ns = search.gain_ns(fixed := search.scenario().scale(chosen, 0))
         work = _told_apart(search, chosen, HostWork(gain_ns, sites, ranks, time_ns))
         # The framework's own loops, as over the parameters, go with its launches: see `graphs`.
-        if type(work) is not HostWork or 2 * work_ns[chosen & own].sum() < work_ns[chosen].sum():
+        is_told = type(work) not in (HostWork, WorkInLoneStep)
+        if is_told or 2 * work_ns[chosen & own].sum() < work_ns[chosen].sum():
             yield replace(work, edit=fixed.edit())
 
 
 def _told_apart(search: Search, chosen: Array, work: HostWork) -> HostWork:
     found, site = (work.gain_ns, work.sites, work.ranks, work.time_ns), work.sites[0]
-    activity, framework = _activity_at(site), search.workload.framework
+    activity, framework = activity_at(site), search.workload.framework
     sends = has(search.edges, Trait.TO_GPU)
     by_cudnn = search.at_sites(lambda site: site.family == "attention" and "cudnn" in site.name)
     if activity == Activity.GARBAGE:
@@ -164,7 +160,7 @@ def _told_apart(search: Search, chosen: Array, work: HostWork) -> HostWork:
         return AttentionPlanning(*found, framework)
     if framework in TRAINERS and site.between and _mostly_before(search, chosen, sends):
         return WorkBeforeCopy(*found, framework)
-    return work
+    return WorkInLoneStep(*found) if search.workload.is_lone else work
 
 
 def _mostly_before(search: Search, chosen: Array, events: Array) -> bool:
@@ -180,13 +176,3 @@ def _workers(search: Search, time_ns: float) -> int:
     """Enough to deliver batches as fast as the GPU works, with one to spare, and an even number."""
     busy_us = mean_us(search.workload, "step_us") - mean_us(search.workload, "idle_us")
     return min(2 * math.ceil((time_ns / 1000 / max(busy_us, 1) + 1) / 2), MOST_WORKERS)
-
-
-def _activity_at(site: Site) -> Activity | None:
-    return next((own for match, own in _activities() if any(map(match.fullmatch, site.path))), None)
-
-
-@cache
-def _activities() -> list[tuple[re.Pattern[str], Activity]]:
-    entries = read_yaml(ROOT / "config/host_work.yaml")
-    return [(re.compile(each["match"]), Activity(each["activity"])) for each in entries]
