@@ -9,7 +9,13 @@ import pandas as pd
 from tracefold.core.columns import Array
 from tracefold.diff.compare import with_verdicts
 from tracefold.diff.gate import outcomes_of
-from tracefold.diff.significance import Noise, Sampled, noise_of_captures, noise_of_slowest
+from tracefold.diff.significance import (
+    Noise,
+    Sampled,
+    by_period,
+    noise_of_captures,
+    noise_of_slowest,
+)
 from tracefold.rank.stalls import ALIKE, STALL
 
 LIMIT_PERCENT, STEP_US, TRIALS = 2, 40_000, 20_000
@@ -103,7 +109,7 @@ def _judged(base_us: Array, new_us: Array) -> Array:
         Sampled(side.mean(1), side.std(1, ddof=1) / np.sqrt(steps), steps, side)
         for side, steps in ((base_us, base_us.shape[1]), (new_us, new_us.shape[1]))
     )
-    noise = noise_of_slowest(base, new, (1, 1))
+    noise = noise_of_slowest(by_period(base), by_period(new), (1, 1))
     return _outcomes(base.mean_us, new.mean_us, noise)
 
 

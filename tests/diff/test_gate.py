@@ -177,3 +177,14 @@ def test_other_sizes_in_a_bucket_are_no_slowdown(diff, tmp_path):
 
     done = diff(side("base", []), side("new", [64] * 100), "--fail-above", 2)
     assert done.status == 2 and "do not pair up" in done.stderr
+
+
+@pytest.mark.parametrize(("new_us", "verdict"), [(9000, "within spread"), (6000, "faster")])
+def test_steps_that_take_turns_are_no_noise(new_us, verdict, diff, tmp_path):
+    """Four workers deliver together, so every fourth step waits. The sides begin out of turn."""
+
+    def loop(name, wait_us, turn):
+        return stalling(tmp_path / name, lambda rank, run: wait_us * (run % 4 == turn) + run % 3)
+
+    done = diff(loop("base", 9000, 1), loop("new", new_us, 2))
+    assert done.table("diff_totals").verdict.tolist() == [verdict]

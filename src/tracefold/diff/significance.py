@@ -3,10 +3,10 @@
 The samples are steps or captures, never ranks: those wait for each other, and vary together.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import stdtr, stdtrit
+from scipy.special import fdtrc, stdtr, stdtrit
 
 from tracefold.core.columns import Array
 
@@ -20,6 +20,8 @@ TICK_US = 0.032
 # do not average that out, so only what goes beyond it is tested.
 LEAST_CHANGE_US = 0.3
 
+LONGEST_PERIOD, FEWEST_PERIODS, BY_CHANCE = 16, 4, 1e-5
+
 FEWEST_CAPTURES = 4
 """Of both sides together. With three, only a change of 78 times their spread would count."""
 
@@ -32,6 +34,7 @@ class Sampled:
     error_us: Array  # the standard error
     samples: int
     each_us: Array | None = None  # quantity by sample, where the results have them
+    independent: Array | None = None  # per quantity, if the error is of fewer than all samples
 
 
 @dataclass(frozen=True)
@@ -65,7 +68,8 @@ def noise_of(base: Sampled, new: Sampled, allowance_us: Array | float = LEAST_CH
 def _apart(base: Sampled, new: Sampled) -> tuple[Array, Array]:
     """The error of the change and its degrees of freedom, after Welch."""
     a, b = (np.maximum(side.error_us**2, TICK_US**2 / side.samples) for side in (base, new))
-    return np.sqrt(a + b), (a + b) ** 2 / (a**2 / (base.samples - 1) + b**2 / (new.samples - 1))
+    m, n = (side.samples if side.independent is None else side.independent for side in (base, new))
+    return np.sqrt(a + b), (a + b) ** 2 / (a**2 / (m - 1) + b**2 / (n - 1))
 
 
 def _in_pairs(base_us: Array, new_us: Array) -> tuple[Array, Array]:
@@ -75,6 +79,30 @@ def _in_pairs(base_us: Array, new_us: Array) -> tuple[Array, Array]:
     spread_us = np.minimum(*(each.std(axis=1, ddof=1) for each in (new_us - base_us, stretched)))
     pairs = base_us.shape[1]
     return np.maximum(spread_us, TICK_US) / np.sqrt(pairs), np.full(len(spread_us), pairs - 1)
+
+
+def by_period(side: Sampled) -> Sampled:
+    """Steps that take turns, as when a loader's workers deliver together, are no noise.
+
+    Where an F-test leaves no doubt of a period, the samples are whole periods.
+    """
+    if side.each_us is None:
+        return side
+    each_us, error_us = side.each_us, side.error_us
+    independent, best = np.full(len(each_us), side.samples), np.full(len(each_us), BY_CHANCE)
+    for period in range(2, min(LONGEST_PERIOD, side.samples // FEWEST_PERIODS) + 1):
+        count = side.samples // period
+        whole_us = each_us[:, : count * period].reshape(len(each_us), count, period)
+        between = count * whole_us.mean(axis=1).var(axis=1, ddof=1)
+        within = whole_us.var(axis=1, ddof=1).mean(axis=1).clip(TICK_US**2)
+        p_value = fdtrc(period - 1, period * (count - 1), between / within)
+        means_us, is_best = whole_us.mean(axis=2), p_value < best
+        # The mean is over all steps, and a broken period tilts it.
+        own_us = means_us.std(axis=1, ddof=1) / np.sqrt(count)
+        own_us += np.abs(means_us.mean(axis=1) - each_us.mean(axis=1))
+        error_us = np.where(is_best, own_us, error_us)
+        independent[is_best], best[is_best] = count, p_value[is_best]
+    return replace(side, error_us=error_us, independent=independent)
 
 
 def noise_of_slowest(base: Sampled, new: Sampled, ranks: tuple[int, int]) -> Noise:

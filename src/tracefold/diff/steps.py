@@ -13,6 +13,7 @@ from tracefold.diff.sides import ROLES, STALLS, Side
 from tracefold.diff.significance import (
     FEWEST_CAPTURES,
     Sampled,
+    by_period,
     noise_of_captures,
     noise_of_slowest,
 )
@@ -94,7 +95,7 @@ def _figures(side: Side, half: Half, slowest: np.void) -> dict[str, float]:
 
 def _line(pair: Pair, base: list[_Measured], new: list[_Measured]) -> dict[str, object]:
     ranks = len(pair.base.totals), len(pair.new.totals)
-    of_steps = noise = noise_of_slowest(base[0].time, new[0].time, ranks)
+    of_steps = noise = noise_of_slowest(by_period(base[0].time), by_period(new[0].time), ranks)
     times_us = [np.column_stack([each.time.mean_us for each in own]) for own in (base, new)]
     if by_captures := len(base) + len(new) >= FEWEST_CAPTURES:
         noise = noise_of_captures(*times_us)
