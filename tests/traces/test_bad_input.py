@@ -53,14 +53,14 @@ def marker(old, new):
     return f"UPDATE StringIds SET value = replace(value, '{old}', '{new}')"
 
 
+NO_WORK = "".join(f"DROP TABLE CUPTI_ACTIVITY_KIND_{k};" for k in ("KERNEL", "MEMCPY", "MEMSET"))
+
+
 @pytest.mark.parametrize(
     ("sql", "flags", "cause"),
     [
-        (
-            "".join(f"DROP TABLE CUPTI_ACTIVITY_KIND_{k};" for k in ("KERNEL", "MEMCPY", "MEMSET")),
-            [],
-            "workers were not traced",
-        ),
+        (NO_WORK, [], "launches, but no GPU work"),
+        (NO_WORK + "DELETE FROM CUPTI_ACTIVITY_KIND_RUNTIME", [], "workers were not traced"),
         (marker('args {"', "args {"), [], "malformed marker"),
         (marker("problem_spec {", "problem_spec [{"), [], "malformed marker"),
         (marker('"warmup_times": 3', '"warmup_times": "x"'), [], "malformed marker"),

@@ -27,6 +27,7 @@ from tracefold.steps.markers import IGNORE, Markers, read_markers
 from tracefold.steps.ranges import anchors, with_ends
 from tracefold.steps.threads import on_side_threads
 from tracefold.steps.work import Launched, Lost, launched
+from tracefold.traces.api_calls import unrecorded
 from tracefold.traces.impossible import impossible
 from tracefold.traces.launches import GRAPH_BITS, Origins, find_origins
 from tracefold.traces.model import MEMCPY, MEMSET, THREAD_BITS, GpuEvents, HostCalls, Ranges, Trace
@@ -198,14 +199,8 @@ def attribute(
 
 def _refuse_without_kernels(unit: Unit, is_kernel: Array) -> None:
     if len(unit.lost) and not is_kernel[unit.events.name].any():
-        what = f"{len(unit.lost):,} launches, but no kernel"
-        if unit.lost.is_impossible.any():
-            what += " with a possible time"
-        raise InputError(
-            f"the trace holds {what}: the profiler failed to record them. Likely causes: it is "
-            "older than the GPU or the driver, or another tool holds CUPTI. Capture again with a "
-            "newer profiler."
-        )
+        lacking = "kernel" + " with a possible time" * bool(unit.lost.is_impossible.any())
+        raise InputError(unrecorded(len(unit.lost), lacking))
 
 
 def _table_order(unit: Unit, steps: Steps, work: Launched) -> tuple[Array, Array, Array]:

@@ -54,3 +54,11 @@ def failed_launches(count: int, error: int) -> str:
         f"{counted(count, 'launch', 'launches')} returned CUDA error {error}{meaning}. Run the "
         "program with CUDA_LAUNCH_BLOCKING=1 or under compute-sanitizer to find the cause."
     )
+
+
+def unrecorded(launches: int, lacking: str) -> str:
+    return (
+        f"the trace holds {counted(launches, 'launch', 'launches')}, but no {lacking}: the "
+        "profiler failed to record them. Likely causes: it is older than the GPU or the driver, "
+        "another tool holds CUPTI, or the program was killed before the records were saved."
+    )

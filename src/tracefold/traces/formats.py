@@ -4,7 +4,7 @@ from pathlib import Path
 
 from tracefold.core.columns import is_in
 from tracefold.core.errors import InputError, NoRank
-from tracefold.traces.api_calls import failed_launches
+from tracefold.traces.api_calls import failed_launches, unrecorded
 from tracefold.traces.cache import Cache
 from tracefold.traces.copy_engines import with_nccl_copies
 from tracefold.traces.discover import JSON, REPORT, ROCPD, format_of, refuse_unreadable
@@ -33,15 +33,15 @@ def read_trace(path: Path, cache: Cache, workers: int = 1, *, for_labels: bool =
     if trace.failed_launches and not set(trace.kernel_names) - {MEMCPY, MEMSET}:
         raise InputError(f"{path}: no kernel ran. {failed_launches(*trace.failed_launches)}")
     if not len(trace.events):
+        if launches := is_in(trace.calls.does, [Does.LAUNCH, Does.LAUNCH_GRAPH]).sum():
+            raise InputError(f"{path}: {unrecorded(int(launches), 'GPU work')}")
+        # It may be a server's front end or a launcher.
         message = (
             f"{path}: no GPU work in this trace. Likely causes: the program used no GPU, its "
             "workers were not traced (forked workers need nsys's --trace-fork-before-exec=true, "
             "or a profiler each), the capture range never opened, or CUDA was not traced "
             "(nsys -t cuda, ProfilerActivity.CUDA, or rocprofv3 --runtime-trace)."
         )
-        # With launches, work was lost. Without, it may be a server's front end or a launcher.
-        if is_in(trace.calls.does, [Does.LAUNCH, Does.LAUNCH_GRAPH]).any():
-            raise InputError(message)
         raise NoRank(message, place_of(trace))
     return with_nccl_copies(without_stalls(trace))
 
