@@ -31,6 +31,7 @@ def cost(name, sizes, types=None, values=(), strides=()):
         ("sm80_xmma_gemm_f32f32_tf32f32_f32_nn_n", "tf32"),
         ("void cutlass::Kernel<cutlass_80_tensorop_s1688gemm_64x64_16x6_nn_align4>(P)", "tf32"),
         ("ampere_sgemm_128x64_tn", "fp32"),
+        ("void xmma_cudnn::gemm::kernel<xmma_cudnn::Turing_hmma_fp32_traits>(P)", "fp16"),
         ("Cijk_Alik_Bljk_BBS_BH_MT128x128x64", "bf16"),
         ("Cijk_Alik_Bljk_SB_MT128x128x16_B8_F8", "fp32"),
         ("void layer_norm_kernel<c10::Half, float>(int)", "fp16"),

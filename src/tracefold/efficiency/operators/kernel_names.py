@@ -19,6 +19,7 @@ _DTYPES = [
         ("fp8", r"^nvjet_(sm\d+_)?[qr]|^Cijk_[a-z]+_[a-z]+_[FB]8|e4m3|e5m2|float8|fp8"),
         ("int8", r"^Cijk_[a-z]+_[a-z]+_I8|i8i8|s8s8|_i\d{4,}gemm|_imma_"),
         ("bf16", r"^nvjet_(sm\d+_)?t|^Cijk_[a-z]+_[a-z]+_B|bf16|bfloat16"),
+        ("fp16", r"_hmma_fp32_traits"),  # cuDNN's, which name only their accumulator
         ("fp16", r"^nvjet_(sm\d+_)?h|^Cijk_[a-z]+_[a-z]+_H|(?<![a-z])(fp?16|half)|hgemm|_h\d{3,}"),
         ("tf32", r"^nvjet_(sm\d+_)?s|^Cijk_[a-z]+_[a-z]+_S_MX|tf32|tensorop_s\d{4}"),
         ("fp64", r"^Cijk_[a-z]+_[a-z]+_D|dgemm|_d\d{3,}gemm|f64|[<,] ?double[,>]"),
