@@ -4,6 +4,7 @@ import re
 
 import pytest
 from support.program import Simulation
+from support.reports import edited
 from support.tools import sample
 
 TORCH, CUPY, OPENACC = "void at::native::add_kernel()", "cupy_add__float64", "solve_235_gpu"
@@ -146,3 +147,33 @@ def test_a_lone_step_that_may_be_start_up_does_not_lead(report, tmp_path):
             made.do_kernel("gemm", 300, 7)
     outcome = report(made.save(tmp_path / "t.sqlite"), "--step", r"(prefill|decode) \d")
     assert outcome.out.startswith("decode") and "start-up" in outcome.said("opportunity")
+
+
+@pytest.mark.parametrize(("reads", "is_told"), [(1, False), (6, True)])
+def test_a_graph_cannot_hold_the_reading_of_results(advice, reads, is_told):
+    text = advice(TORCH, *[("kernel", "net", 3, 7), ("copy", "route", "host", 4, 1)] * reads)
+    assert ("does 6 times" in text["graphs"]) == is_told
+
+
+def test_a_loader_is_told_how_much_faster_it_must_be(advice):
+    waits = "enumerate(DataLoader)#_MultiProcessingDataLoaderIter.__next__"
+    # The rest of the step is 30 launches of 42 µs.
+    assert "min(5 * workers, cores)" in advice(TORCH, ("cpu", waits, 4 * 30 * 42))["host"]
+
+
+@pytest.mark.parametrize(
+    ("blocks", "time_us", "is_told"), [(1, 5000, True), (264, 5000, False), (1, 20, False)]
+)
+def test_a_long_kernel_of_one_block_is_named(report, tmp_path, blocks, time_us, is_told):
+    made = Program([[("kernel", "net", time_us, 7), ("sync", "net", None)]] * 6)
+    made.strings[OPENACC] = made.strings.pop("work_net")
+    sizes = {"gridX": blocks, "gridY": 1, "gridZ": 1, "blockX": 32, "blockY": 1, "blockZ": 1}
+    add = "ALTER TABLE CUPTI_ACTIVITY_KIND_KERNEL ADD {} INT DEFAULT {};".format
+    sql = "".join(add(*each) for each in sizes.items())
+    (tmp_path / "in").mkdir()
+    outcome = report(edited(made.save(tmp_path / "t.sqlite"), tmp_path / "in", sql))
+    table = outcome.table("opportunities").set_index("kind")
+    assert ("grid" in table.index) == is_told
+    if is_told:
+        assert OPENACC in table.advice["grid"] and "block 32×1×1" in table.advice["grid"]
+        assert "independent" in table.change["grid"] and "grid saves up to" in outcome.out

@@ -43,6 +43,7 @@ class Site(msgspec.Struct, array_like=True, frozen=True):
     between: tuple[str, ...] = ()  # with no range and no source, the launches on either side
     family: str = ""  # of a kernel
     part: CallPart | None = None  # of a replayed kernel, where the trace tells its operator
+    small_launch: str = ""  # of a replayed kernel with very few blocks, its grid and block
 
     @property
     def origin(self) -> str:

@@ -1,14 +1,18 @@
 """Names the places on the host and on the GPU where time is spent."""
 
+import math
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 
-from tracefold.core.columns import NONE, Array, distinct_rows, is_in, pick
+from tracefold.core.columns import NONE, Array, distinct_rows, encode, is_in, pick
 from tracefold.efficiency.operators.gather import OperatorCalls
 from tracefold.kernels.model import KernelName
 from tracefold.timeline.lane import Lane, Pieces
 from tracefold.timeline.model import Cause, Site
+
+FEW_BLOCKS = 4  # A block runs on one SM, and a GPU has dozens.
 
 
 class Sites:
@@ -44,11 +48,23 @@ class Sites:
         parts, part = [], np.full(len(chosen), NONE)
         if self.parts and named:
             parts, part = self.parts[0], self.parts[1][chosen]
-        cases, case = _distinct(rank.places.path[chosen], name, part)
-        kernels = [*self.kernels, KernelName("", "", "", True)]
-        each = ((rank.paths[p], kernels[n], None if c == NONE else parts[c]) for p, n, c in cases)
-        sites = [Site(path, k.label, k.name, family=k.family, part=own) for path, k, own in each]
+        launches, launch = self._small_launches
+        launch = launch[rank.unit.events.shape[chosen]] * named
+        cases, case = _distinct(rank.places.path[chosen], name, part, launch)
+        kernels, sites = [*self.kernels, KernelName("", "", "", True)], []
+        for path, kernel, call, small in cases:
+            own = kernels[kernel]
+            facts = own.family, None if call == NONE else parts[call], launches[small]
+            sites.append(Site(rank.paths[path], own.label, own.name, "", (), *facts))
         return self._codes(sites)[case]
+
+    @cached_property
+    def _small_launches(self) -> tuple[list[str], Array]:
+        """Their texts, of which the first is empty, and that of each of the trace's shapes."""
+        shapes = self.lane.rank.trace.shapes
+        small = (str(s) if s and 0 < math.prod(s.grid) <= FEW_BLOCKS else "" for s in shapes)
+        texts, text = encode(["", *small, ""])
+        return texts, text[1:]
 
     def _between(self, time_ns: Array) -> tuple[list[tuple[str, ...]], Array]:
         """Under no range and with no stack, the launches on either side tell the place."""

@@ -7,6 +7,7 @@ from tracefold.fixes.kinds import (
     communication,
     copies,
     graphs,
+    grid,
     host_work,
     imbalance,
     slow_link,
@@ -44,6 +45,7 @@ FIXES: list[Find] = [
     allocator.find,
     graphs.find,
     standstill.find,
+    grid.find,
 ]
 # These change which kernels run. Of several, each works on what those above it leave.
 REWRITES: list[type[Rewrite]] = [

@@ -8,7 +8,7 @@ import numpy as np
 from tracefold.core.frameworks import Framework
 from tracefold.fixes.activities import fits_in_graph
 from tracefold.fixes.kinds.optimizer import updates_weights
-from tracefold.fixes.opportunity import Advice, Opportunity
+from tracefold.fixes.opportunity import Advice, Opportunity, rate_text
 from tracefold.fixes.search import Search
 from tracefold.job.breakdown import median_rank
 from tracefold.job.replay.scenario import has
@@ -21,6 +21,11 @@ FIX_SHAPES = (
     "a few lengths, and for decoding use a cache of fixed size (in Hugging Face, "
     'cache_implementation="static").'
 )
+WITHOUT_SYNCS = (
+    "A graph cannot wait for a result, as this step does {} times. Remove those waits from the "
+    "model first."
+)
+MANY_SYNCS = 3  # Fewer are mostly the batch's and the loss's.
 WITH_OPTIMIZER = (
     "That line covers only the model. For all of the gain, record the optimizer too, with "
     "torch.cuda.graph and capturable=True."
@@ -123,5 +128,10 @@ def _condition(search: Search, launches: float) -> str:
     decodes = any(e.decoded is not None for e in own if e.title == search.workload.title)
     if decodes or search.operations.shapes_change():
         return FIX_SHAPES
+    reads = has(search.edges, Trait.BLOCKS) & has(search.edges, Trait.TO_HOST)
+    # A read into pageable memory blocks twice: in the copy, and in the sync after it.
+    calls = max(search.count(reads & (search.cause == cause)) for cause in (Cause.COPY, Cause.SYNC))
+    if (syncs := calls / len(search.job.ranks)) > MANY_SYNCS:
+        return WITHOUT_SYNCS.format(rate_text(syncs))
     updates = sum(each.launches for each in search.operations.traced if updates_weights(each))
     return WITH_OPTIMIZER if updates > NOTABLE * launches else ""

@@ -66,24 +66,32 @@ class LoaderWait(HostWork):
     activity: Activity
     workers: int  # that would keep the GPU busy, if the time is that of one process
     is_pageable: bool  # the step copies from such memory to the GPU
+    shortfall: int  # the step is so many times what it would be
+
+    @property
+    def name(self) -> str:
+        return f'{self.kind} in "data loader"'
 
     def advice(self) -> Advice:
         if self.activity == Activity.LOADER_WITH_WORKERS:
-            remedy = "The DataLoader's workers do not keep up: raise num_workers if cores are free"
+            remedy = (
+                f"The DataLoader's workers do not keep up: for that gain they must deliver "
+                f"{self.shortfall} times as fast. Raise num_workers as far as cores are free, or "
+                "make each sample cheaper"
+            )
         elif self.activity == Activity.LOADER_WITHOUT_WORKERS:
             remedy = f"The DataLoader has no workers: give it about {self.workers} (num_workers)"
         else:
             remedy = (
                 f"Give the DataLoader more workers (num_workers): {self.workers}, if it has none"
             )
-        pinning = ", and let it pin the batches (pin_memory)" * self.is_pageable
-        return Advice(f"{self._waits}.", f"{remedy}{pinning}.")
+        pinning = " Let it pin the batches too (pin_memory)." * self.is_pageable
+        return Advice(f"{self._waits}.", f"{remedy}.{pinning}")
 
     @property
     def change(self) -> str:
-        workers = (
-            "2 * num_workers" if self.activity == Activity.LOADER_WITH_WORKERS else self.workers
-        )
+        has_some = self.activity == Activity.LOADER_WITH_WORKERS
+        workers = f"min({self.shortfall} * workers, cores)" if has_some else self.workers
         pinning = ", pin_memory=True" * self.is_pageable
         return f"DataLoader(..., num_workers={workers}{pinning})"
 
@@ -153,7 +161,9 @@ def _told_apart(search: Search, chosen: Array, work: HostWork) -> HostWork:
         return GarbageCollection(*found)
     if activity in LOADERS and framework == Framework.PYTORCH:
         is_pageable = has(search.edges, Trait.PAGEABLE) & sends
-        return LoaderWait(*found, activity, _workers(search, work.time_ns), bool(is_pageable.any()))
+        left_ns = max(search.baseline_ns - work.gain_ns, search.least_ns)
+        facts = _workers(search, work.time_ns), bool(is_pageable.any())
+        return LoaderWait(*found, activity, *facts, max(round(search.baseline_ns / left_ns), 2))
     if activity:
         return BatchWork(*found, framework)
     if _mostly_before(search, chosen, by_cudnn):
