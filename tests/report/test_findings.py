@@ -3,6 +3,7 @@
 from types import SimpleNamespace
 
 import pytest
+from support.tools import sample
 
 from tracefold.core.findings import Finding, Impact, in_order
 from tracefold.job.findings.inputs import rank_notes
@@ -40,3 +41,13 @@ def test_ranks_notes_of_one_cause_are_said_once_although_their_words_differ():
 def test_ranks_notes_that_differ_only_in_a_number_of_a_name_stay_apart(field):
     notes = ([Finding("k", "info", name, **{field: name})] for name in ("layer 1", "layer 2"))
     assert [rank for rank, _ in joined(*notes)] == [0, 1]
+
+
+def test_an_unknown_gpu_does_not_hide_that_mixed_precision_may_pay(report):
+    source = sample("public/kineto/no_steps.json.gz")
+    assert "RTX 2080 Ti" in report(source).said("unpriced")
+    assert not report(source, "--device=T4").findings("unpriced")
+
+
+def test_an_idle_gpu_is_not_told_to_start_with_a_kernel(report):
+    assert "Start with the idle time" in report(sample("public/nsys/no_nvtx.sqlite")).out

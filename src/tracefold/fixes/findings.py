@@ -15,7 +15,7 @@ from tracefold.core.findings import (
 from tracefold.fixes.kinds.stragglers import Stragglers
 from tracefold.fixes.opportunity import AcrossRanks, Opportunity
 from tracefold.fixes.predict import Replay, Replays
-from tracefold.job.breakdown import impact_of
+from tracefold.job.breakdown import impact_of, median_rank
 from tracefold.job.stragglers import Straggler
 from tracefold.job.world import Workload
 from tracefold.timeline.model import Cause
@@ -61,6 +61,18 @@ def opportunities(replays: Replays) -> Iterator[Finding]:
             )
         )
     yield from in_order(found)[:MOST_FINDINGS]
+
+
+def unpriced(replays: Replays) -> Iterator[Finding]:
+    replay = max(replays.each, key=lambda each: each.unpriced_us, default=None)
+    if replay and replay.unpriced_us > LARGE_BOUND * replay.step_us:
+        gpu = replay.world.infos[median_rank(replay.workload)].gpu.name or "this GPU"
+        text = (
+            f'In "{replay.workload.title}", {duration(replay.unpriced_us)} a step of GEMMs and the '
+            f"like run in fp32. Mixed precision may be the best fix, but is not priced, since not "
+            f"all peaks of {gpu} are known. Name a like GPU with --device, or give --gpus."
+        )
+        yield Finding("unpriced", "warning", text, replay.world.world_size)
 
 
 def not_replayed(replays: Replays) -> Iterator[Finding]:

@@ -14,6 +14,7 @@ from tracefold.fixes.kinds.stragglers import Stragglers
 from tracefold.fixes.opportunity import AcrossRanks, Opportunity
 from tracefold.fixes.pricing import PlannedFix, Pricing
 from tracefold.fixes.rates import usual
+from tracefold.fixes.rewrite import Rewrite
 from tracefold.fixes.search import Saving, Search
 from tracefold.fixes.whatif import WhatIf
 from tracefold.job.breakdown import is_under_profiler, step_us
@@ -43,6 +44,7 @@ class Replay:
     predicted_us: float | None = None
     refused: str = ""  # why there is none for the changes asked for, although it is replayed
     inferred_waits: int = 0
+    unpriced_us: float = 0  # of work in fp32 on a GPU whose peaks are not known
     opportunities: list[Opportunity] = field(default_factory=list)  # in the order of findings
     plan: list[PlannedFix] = field(default_factory=list)
     selected_gains_us: list[float | None] = field(default_factory=list)
@@ -176,11 +178,18 @@ def _with_fixes(replay: Replay, pricing: Pricing, found: list[Opportunity], scal
 
     # What holds the first fix's gain down holds for the whole plan.
     excess_ns = 1000 * plan[0].gain_ns * scale - scaled(plan[0].fix).gain_ns if plan else 0
+    planned, most_ns = [], 1000 * (waits_us + float(times["host_transfer_us"].max()))
+    for step in plan:
+        if isinstance(step.fix, Rewrite | AcrossRanks):  # Until then the kernels' time stays.
+            most_ns = np.inf
+        gain_ns = min(1000 * step.gain_ns * scale - excess_ns, most_ns)
+        planned.append(PlannedFix(scaled(step.fix), gain_ns))
     return replace(
         replay,
         workload=workload,
+        unpriced_us=pricing.unpriced_ns * scale,
         opportunities=sorted(map(scaled, found), key=lambda e: priority(e.impact(workload))),
-        plan=[PlannedFix(scaled(e.fix), 1000 * e.gain_ns * scale - excess_ns) for e in plan],
+        plan=planned,
         costs_us={rank: (ns * scale, kind) for rank, (ns, kind) in costs.items()},
     )
 

@@ -6,9 +6,9 @@ from functools import cached_property
 
 from tracefold.efficiency.roofline.roofs import find_peaks
 from tracefold.fixes.kinds import REWRITES
-from tracefold.fixes.operations import Operation, total_ns
+from tracefold.fixes.operations import HEAVY, Operation, total_ns
 from tracefold.fixes.opportunity import Opportunity
-from tracefold.fixes.rates import Outlook, Rates, usual
+from tracefold.fixes.rates import WIDE, Outlook, Rates, usual
 from tracefold.fixes.rewrite import Rewrite
 from tracefold.fixes.search import MOST_PLACES, Search
 from tracefold.job.breakdown import HOST_BOUND_SHARE, median_rank
@@ -37,6 +37,13 @@ class Pricing:
     @property
     def traced(self) -> list[Operation]:
         return self.search.operations.traced
+
+    @property
+    def unpriced_ns(self) -> float:
+        """What other dtypes would speed up, if the GPU's peaks were known."""
+        if not self.rewrites or self._rates[Outlook.TYPICAL].knows("fp32"):
+            return 0
+        return total_ns(e for e in self.traced if e.kind in HEAVY and e.dtype in WIDE)
 
     def _rewritten(self, kinds: Collection[str], outlook: Outlook) -> Sequence[Operation]:
         operations: Sequence[Operation] = self.traced

@@ -18,7 +18,7 @@ from tracefold.timeline.model import Cause, Site, Trait
 
 # By flag, why it would change nothing.
 NOTHING_TO_CHANGE = {
-    "--fix": "the traces do not show its cause, or it is already made",
+    "--fix": "the traces do not show its cause, it is already made, or the GPU needs --device",
     "--gpu": "it selects no kernel",
     "--host": "the host spends no time there",
     "--no-sync": "no call blocks there",

@@ -23,7 +23,7 @@ from tracefold.memory.stored import (
 )
 
 NO_EVENTS = "the trace has no memory events. Give PyTorch's profiler profile_memory=True"
-NOT_CAPTURED = "the trace has no record of it. A new capture of a PyTorch program has one"
+NOT_CAPTURED = "only tracefold's own captures of PyTorch programs record it"
 NOT_RECORDED = "no such step ran untimed. Capture with `steps`, or leave `count_work` on"
 
 

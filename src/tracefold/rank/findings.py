@@ -176,6 +176,8 @@ def overlapping_steps(folded: Folded) -> Iterator[Finding]:
         if total_us and np.median(ends_us[:-1] - starts_us[1:]) > OVERLAP * total_us:
             is_marked = folded.rank.steps.found_by == "markers"
             every_us = np.diff(ends_us).mean() if is_marked else np.nanmean(steps["step_us"])
+            if every_us >= total_us:
+                continue
             yield Finding(
                 "overlapping_runs",
                 "warning" if is_marked else "info",

@@ -6,7 +6,7 @@ from tracefold.efficiency.layers.merge import LayerRoofline
 from tracefold.efficiency.mfu.counters import Counters
 from tracefold.efficiency.mfu.findings import hardware_counters, unused_flops
 from tracefold.efficiency.mfu.ranks import Efficiencies
-from tracefold.fixes.findings import not_replayed, opportunities, stragglers
+from tracefold.fixes.findings import not_replayed, opportunities, stragglers, unpriced
 from tracefold.fixes.predict import Replays
 from tracefold.job.experiment import Merged
 from tracefold.job.findings import inputs, ranks, stalls, throttling, time
@@ -44,6 +44,7 @@ def all_findings(
         ranks.rank_groups(merged),
         ranks.unmatched_communication(merged),
         not_replayed(replays),
+        unpriced(replays),
         inputs.several_captures(merged),
         doubts(roofline) if roofline else (),
         inputs.passed_over(merged),

@@ -33,7 +33,7 @@ from tracefold.traces.model import MEMCPY
 MOST_FIXES, FIRST_FIXES, MOST_FAMILIES = 8, 4, 6
 LEAST_SHARE = 0.0005
 _SMALL_SHARE, _SMALL_FAMILY = 0.01, 0.03
-_OTHER_DTYPE = 0.01
+_OTHER_DTYPE, _MOSTLY_IDLE = 0.01, 0.5
 # The share of the step from which a fix is on the first screen. The vaguer, the larger.
 _WITH_LINE, _NAMED, _UNNAMED = 0.03, 0.05, 0.1
 
@@ -119,9 +119,12 @@ class Story:
         return time_us / self.step_us if self.step_us else 0
 
     def kernels_share(self, time_us: float, form: str) -> str:
-        """Kernels that run side by side may add up to more than the step. dom.js words it alike."""
+        """Kernels that run side by side may add up to more than the step. dom.js words it alike.
+
+        A little more comes from the first step, which counts for the kernels but has no step time.
+        """
         share = self.share(time_us)
-        return f"{share:{form}}" if share <= 1.0005 else f"{share:.2f}× (overlapping)"
+        return f"{min(share, 1):{form}}" if share <= 1.02 else f"{share:.2f}× (overlapping)"
 
     @property
     def mfu(self) -> str | None:
@@ -285,8 +288,7 @@ class Story:
     def why_no_fix(self) -> str:
         if self.replay.declined:
             return f"No gains are predicted, since {self.replay.declined}."
-        text = "No known fix is predicted to gain over 1%, and over the replay's own error."
-        return text + " Other dtypes are priced only for a known GPU." * (not self.gpu)
+        return "No known fix is predicted to gain over 1%, and over the replay's own error."
 
     @property
     def longest_row(self) -> RowKey | None:
@@ -298,6 +300,12 @@ class Story:
     def longest_kernel(self) -> str:
         if not (row := self.longest_row):
             return ""
+        if self.share(self.idle_us) > _MOSTLY_IDLE and self.idle.causes_us:
+            cause = IDLE_CAUSES[next(iter(self.idle.causes_us))]
+            return (
+                f"Start with the idle time: it is {self.share(self.idle_us):.0%} of the step, "
+                f"mostly from {cause}. Shorten that, or give each launch more work."
+            )
         transfer_us = mean_us(self.workload, "host_transfer_us")
         if row.kernel == MEMCPY and 2 * transfer_us > min(self.kernels.rows_us[row], self.step_us):
             return (

@@ -104,7 +104,9 @@ export function percent(share, digits = 0) {
 
 /** Of the step. Kernels that run side by side may add up to more. */
 export const kernelsShare = (share, digits) =>
-  share > 1.0005 && Number.isFinite(share) ? `${fixed(share, 2)}× (overlapping)` : percent(share, digits);
+  share > 1.02 && Number.isFinite(share)
+    ? `${fixed(share, 2)}× (overlapping)`
+    : percent(Number.isFinite(share) ? Math.min(share, 1) : share, digits);
 
 export const sum = (values) => values.reduce((a, b) => a + b, 0);
 export const least = (values) => values.reduce((a, b) => Math.min(a, b), Infinity);
