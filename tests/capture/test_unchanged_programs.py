@@ -29,10 +29,13 @@ def test_only_two_of_32_micro_batches_are_watched(capture):
     assert receipt.notes == {}
 
 
-def test_counting_a_step_that_never_ends_stops_growing(capture):
-    """Unbounded, its 1.5 million operators take 0.5 kB each."""
-    capture(command="python awkward.py endless_step > grown")
-    assert int(lines("grown")[0].split()[1]) < 750 / 2
+@pytest.mark.parametrize(
+    ("program", "most_mb"), [("overdue_step", 375), ("endless_after_slow_step", 850)]
+)
+def test_counting_a_step_that_never_ends_stops_growing(capture, program, most_mb):
+    """Unbounded, each of its five parts takes 200 MB."""
+    capture(command=f"python awkward.py {program} > grown")
+    assert int(lines("grown")[0].split()[1]) < most_mb
 
 
 def test_a_program_gets_its_timeouts_and_pickles_its_optimizer(capture):

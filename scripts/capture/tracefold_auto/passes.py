@@ -31,8 +31,9 @@ MOST_WATCHED = 25_000
 SECOND_BELOW = 5_000
 
 # Code that calls no module is seen only by the profiler's memory, of 0.5 kB an operator. Other
-# things grow too, so the step must also be overdue.
-MOST_GROWTH_BYTES = 100 << 20
+# things grow too, so more is allowed until the step is overdue. To end, the profiler takes ten
+# times as much.
+MOST_GROWTH_BYTES, MOST_OVERDUE_GROWTH_BYTES = 500 << 20, 100 << 20
 OVERDUE_S, OVERDUE_STEPS = 1, 3
 LOOK_EVERY_S = 0.2
 
@@ -50,10 +51,10 @@ class Passes:
         self.first_nodes, self.forwards = [0], [-1]  # the pass that made the nodes from each on
         self.watched = 0
         self.is_watching = self.is_open = self.is_whole = True
-        self.is_overdue = False
+        self.has_grown = False
         on_main = threading.current_thread() is threading.main_thread()
         overdue_s = time.monotonic() + OVERDUE_S + OVERDUE_STEPS * last_step_s
-        _thread.start_new_thread(self._guard, (on_main, overdue_s, _resident_bytes()))
+        _thread.start_new_thread(self._guard, (on_main, overdue_s, _private_bytes()))
 
     def forward(self, signature: Hashable) -> None:
         self.first_nodes.append(next_node_number())
@@ -98,7 +99,7 @@ class Passes:
 
     def _can_go_on(self, more: int) -> bool:
         self.watched += more
-        if self.is_overdue or self.watched > MOST_WATCHED:
+        if self.has_grown or self.watched > MOST_WATCHED:
             self.is_whole = self.is_watching = False
             watch(False)
         return self.is_whole
@@ -112,9 +113,9 @@ class Passes:
         """The step is whole all the same if no pass follows, as when it ends with a checkpoint."""
         while self.is_open and self.is_whole:
             time.sleep(LOOK_EVERY_S)
-            has_grown = _resident_bytes() > before_bytes + MOST_GROWTH_BYTES
-            if has_grown and time.monotonic() > overdue_s and self._is_recording():
-                self.is_overdue = True
+            most = MOST_OVERDUE_GROWTH_BYTES if time.monotonic() > overdue_s else MOST_GROWTH_BYTES
+            if _private_bytes() > before_bytes + most and self._is_recording():
+                self.has_grown = True
                 if not on_main or on_main_thread(lambda: self.is_open and watch(False), 1):
                     return
 
@@ -144,5 +145,7 @@ def attributes(given: Any) -> dict[str, Any]:
         return {}
 
 
-def _resident_bytes() -> int:
-    return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
+def _private_bytes() -> int:
+    """Without mapped files and shared memory, such as the batches of a loader's workers."""
+    _, resident, shared, *_ = Path("/proc/self/statm").read_text().split()
+    return (int(resident) - int(shared)) * resource.getpagesize()

@@ -37,16 +37,28 @@ def accumulate():
         step(micro_batches=32)
 
 
-def endless_step():
-    """The third step is counted, and has 1.5 million operators in no module."""
+def endless_step(last_step_s, pause_s):
+    """The third step is counted, and has five parts of 450,000 operators in no module."""
     model = nn.Linear(4, 4).eval()
     with torch.no_grad():
-        for _ in range(3):
-            model(X)
+        model(X)
+        model(X)
+        time.sleep(last_step_s)
+        model(X)
         before_kb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-        for _ in range(750_000):
-            X.t()
+        for part in range(5):
+            time.sleep(pause_s * (part == 1))
+            for _ in range(150_000):
+                X.t()
         print("grown_mb", (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before_kb) >> 10)
+
+
+def overdue_step():
+    endless_step(last_step_s=0, pause_s=3)
+
+
+def endless_after_slow_step():
+    endless_step(last_step_s=4, pause_s=0)
 
 
 def serve_on_a_thread():
