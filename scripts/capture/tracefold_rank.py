@@ -25,6 +25,8 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +40,7 @@ from tracefold_auto.processes import POLL_S, alive, end_descendants  # noqa: E40
 from tracefold_auto.status import write_json  # noqa: E402
 from tracefold_auto.supervision import Supervision  # noqa: E402
 
+NSYS_STARTS = 5
 SALVAGE_S = 10
 PR_SET_CHILD_SUBREAPER = 36
 
@@ -161,20 +164,12 @@ def supervise(attempt: Path, *assignments: str) -> int:
             bare["CUDA_VISIBLE_DEVICES"] = ",".join(gpus)
     record("running")
 
-    with tempfile.TemporaryDirectory(prefix="tracefold-") as folder:
-        private = Path(folder)
-        # What a killed nsys leaves behind is large, and holds the environment.
-        bare["TMPDIR"] = folder
-        order: dict[str, Any] = {"bare": bare, "full": dict(os.environ), "command": job["command"]}
-        order.update(log=str(attempt / f"rank{rank}.log"), supervisor=os.getpid())
-        for name in () if job["rank_variables"] else OF_A_RANK:
-            del order["full"][name]
-        write_json(private / "order.json", order)
-        inner = [sys.executable, "-IS", str(SCRIPT), "run", folder]
-        with (attempt / f"rank{rank}.nsys.log").open("w") as log:
-            process = subprocess.Popen(
-                [*profile, *inner], env=bare, stdout=log, stderr=log, close_fds=False
-            )
+    order: dict[str, Any] = {"bare": bare, "full": dict(os.environ), "command": job["command"]}
+    order.update(log=str(attempt / f"rank{rank}.log"), supervisor=os.getpid())
+    for name in () if job["rank_variables"] else OF_A_RANK:
+        del order["full"][name]
+    nsys_log = attempt / f"rank{rank}.nsys.log"
+    with launched(profile, order, nsys_log, report, stop) as (private, process):
         agreement, is_agreed = annotator.agreement, False
         while not (is_agreed or stop.requested() or has_ended(private, process)):
             time.sleep(POLL_S)
@@ -216,6 +211,43 @@ def supervise(attempt: Path, *assignments: str) -> int:
     return int(status["state"] != "done")
 
 
+@contextmanager
+def launched(
+    profile: list[str], order: dict[str, Any], log: Path, report: Path, stop: Stop
+) -> Iterator[tuple[Path, subprocess.Popen[bytes]]]:
+    """The private folder and the process of an nsys that has begun the `run` stage, or gave up.
+
+    On busy cores nsys loses its own agent in one start of some hundreds, which would fail most
+    large jobs. So it is started again, but only if the program has not run and no longer can.
+    """
+    for start in range(1, NSYS_STARTS + 1):
+        with tempfile.TemporaryDirectory(prefix="tracefold-") as folder:
+            # What a killed nsys leaves behind is large, and holds the environment.
+            order["bare"]["TMPDIR"] = folder
+            write_json(waiting := Path(folder) / "order.json", order)
+            words = [*profile, sys.executable, "-IS", str(SCRIPT), "run", folder]
+            with log.open("w") as output:
+                process = subprocess.Popen(
+                    words, env=order["bare"], stdout=output, stderr=output, close_fds=False
+                )
+            while waiting.exists() and process.poll() is None and not stop.requested():
+                time.sleep(POLL_S)
+            if stop.requested() or not take(waiting) or start == NSYS_STARTS:
+                yield Path(folder), process
+                return
+            end_descendants()
+            report.unlink(missing_ok=True)
+
+
+def take(order: Path) -> bool:
+    """Only one process gets the order: `run`, to carry it out, or `supervise`, to withdraw it."""
+    try:
+        order.unlink()
+    except FileNotFoundError:
+        return False
+    return True
+
+
 def has_ended(private: Path, process: subprocess.Popen[bytes]) -> bool:
     if (private / "exit.json").exists():
         return True
@@ -247,7 +279,8 @@ def no_report_hint(job: dict[str, Any]) -> str:
 
 def run(private: Path) -> int:
     order = json.loads((private / "order.json").read_text())
-    (private / "order.json").unlink()
+    if not take(private / "order.json"):
+        return 1
     stop = Stop(order["supervisor"])
     write_json(private / "pid.json", os.getpid())
     environment = order["full"]

@@ -10,7 +10,16 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from support.capturing import CANARY, contents, exported, finish, is_running, unpacked, wait_until
+from support.capturing import (
+    CANARY,
+    contents,
+    exported,
+    finish,
+    is_running,
+    lines,
+    unpacked,
+    wait_until,
+)
 from support.tools import REPORTS, require, tracefold
 
 from tracefold.capture import store
@@ -80,6 +89,42 @@ def test_a_failure_names_its_cause(plan, keys, message):
     [capture] = plan(**keys)
     assert message in failure(capture)
     assert not capture.folder.exists()
+
+
+@pytest.mark.parametrize(("lost", "status"), [(1, 0), (4, 1), (5, 1)])
+def test_an_nsys_that_fails_to_start_is_started_again(plan, nsys, lost, status):
+    """On busy cores the real one does so with either status, and leaves its agent running.
+
+    This agent starts the program when it is told to end, which is as late as it could.
+    """
+    Path("nsys").write_text(f"""#!/bin/bash
+if [[ $* = *" run "* ]] && (( $(wc -l < agents) < {lost} )); then
+  trap 'exit {status}' USR1
+  echo "Connection to Agent lost."
+  (trap '"${{@: -5}}"; exit' TERM; echo $BASHPID >> agents; kill -USR1 $$; sleep 600 & wait) &
+  wait
+fi
+exec {nsys} "$@"
+""")
+    Path("nsys").chmod(0o755)
+    Path("agents").touch()
+    Path("runs").touch()
+    [capture] = plan(command="echo ran >> runs")
+    if lost < 5:
+        assert list(make(capture, nsys=Path("nsys").absolute()).reports) == [capture.traces[0].name]
+    else:
+        message = failure(capture, nsys=Path("nsys").absolute())
+        assert "never started" in message and message.count("Agent lost") == 1
+    assert lines("runs") == ["ran"] * (lost < 5)
+    assert [is_running(int(pid)) for pid in lines("agents")] == [False] * lost
+
+
+def test_a_program_that_has_begun_is_never_run_again(plan, nsys):
+    Path("nsys").write_text(f'#!/bin/bash\n{nsys} "$@"\nexit 1\n')
+    Path("nsys").chmod(0o755)
+    [capture] = plan(command="echo ran >> runs")
+    assert "nsys exited with status 1" in failure(capture, nsys=Path("nsys").absolute())
+    assert lines("runs") == ["ran"]
 
 
 def test_variables_reach_a_program_in_a_clean_container(here, plan, nsys, tmp_path):
