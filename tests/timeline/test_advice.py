@@ -177,3 +177,15 @@ def test_a_long_kernel_of_one_block_is_named(report, tmp_path, blocks, time_us, 
     if is_told:
         assert OPENACC in table.advice["grid"] and "block 32×1×1" in table.advice["grid"]
         assert "independent" in table.change["grid"] and "grid saves up to" in outcome.out
+
+
+def test_a_plan_for_the_host_ends_no_lower_than_the_kernels(report, tmp_path):
+    """The middle steps, which are replayed, have the shortest kernels. The mean is 17 µs."""
+
+    def step(kernel_us):
+        launches = [("kernel", "net", kernel_us, 7), ("cpu", "net", 40)] * 30
+        return [("cpu", "load", 2000), *launches, ("sync", "log", None)]
+
+    made = Program([step(us) for us in [25] * 30 + [1] * 30 + [25] * 30])
+    plan = report(made.save(tmp_path / "t.sqlite")).table("plan")
+    assert len(plan) > 1 and plan.predicted_us.min() == pytest.approx(30 * 17, rel=0.02)
