@@ -41,6 +41,14 @@ def make(capture, launcher="local", limit_s=200, nsys=None):
     return record(capture, Conditions(launcher, limit_s, nsys), last and last.started)
 
 
+def stand_in(script):
+    """A script to run in place of nsys."""
+    path = Path("nsys").absolute()
+    path.write_text(script)
+    path.chmod(0o755)
+    return path
+
+
 def failure(capture, **conditions):
     with pytest.raises(InputError) as raised:
         make(capture, **conditions)
@@ -97,7 +105,7 @@ def test_an_nsys_that_fails_to_start_is_started_again(plan, nsys, lost, status):
 
     This agent starts the program when it is told to end, which is as late as it could.
     """
-    Path("nsys").write_text(f"""#!/bin/bash
+    wrapper = stand_in(f"""#!/bin/bash
 if [[ $* = *" run "* ]] && (( $(wc -l < agents) < {lost} )); then
   trap 'exit {status}' USR1
   echo "Connection to Agent lost."
@@ -106,24 +114,22 @@ if [[ $* = *" run "* ]] && (( $(wc -l < agents) < {lost} )); then
 fi
 exec {nsys} "$@"
 """)
-    Path("nsys").chmod(0o755)
     Path("agents").touch()
     Path("runs").touch()
     [capture] = plan(command="echo ran >> runs")
     if lost < 5:
-        assert list(make(capture, nsys=Path("nsys").absolute()).reports) == [capture.traces[0].name]
+        assert list(make(capture, nsys=wrapper).reports) == [capture.traces[0].name]
     else:
-        message = failure(capture, nsys=Path("nsys").absolute())
+        message = failure(capture, nsys=wrapper)
         assert "never started" in message and message.count("Agent lost") == 1
     assert lines("runs") == ["ran"] * (lost < 5)
     assert [is_running(int(pid)) for pid in lines("agents")] == [False] * lost
 
 
 def test_a_program_that_has_begun_is_never_run_again(plan, nsys):
-    Path("nsys").write_text(f'#!/bin/bash\n{nsys} "$@"\nexit 1\n')
-    Path("nsys").chmod(0o755)
+    wrapper = stand_in(f'#!/bin/bash\n{nsys} "$@"\nexit 1\n')
     [capture] = plan(command="echo ran >> runs")
-    assert "nsys exited with status 1" in failure(capture, nsys=Path("nsys").absolute())
+    assert "nsys exited with status 1" in failure(capture, nsys=wrapper)
     assert lines("runs") == ["ran"]
 
 
@@ -177,17 +183,16 @@ def test_a_bystanders_secrets_stay_out_of_the_report(plan, nsys, tmp_path, scrub
 
 def test_a_report_that_cannot_be_rewritten_stays_private_and_gives_results(plan, nsys, report):
     """A stored report with GPU work stands in, and tracefold is made not to know its layout."""
-    Path("nsys").write_text(f"""#!/bin/bash
+    wrapper = stand_in(f"""#!/bin/bash
 {nsys} "$@" || exit
 for word; do
   if [[ $word = *.nsys-rep ]]; then cp {REPORTS}/"${{word##*/}}" "$(printf "$word")"; fi
 done
 """)
-    Path("nsys").chmod(0o755)
     [capture] = plan(command="true")
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("tracefold.capture.scrub.EVENTS_MAGIC", b"QDTEXT99")
-        make(capture, nsys=Path("nsys").absolute())
+        make(capture, nsys=wrapper)
     assert store.is_current(capture)
     assert capture.traces[0].stat().st_mode & 0o077 == 0
     outcome = report(capture.folder)
@@ -197,14 +202,13 @@ done
 
 def test_the_raw_stream_that_nsys_may_leave_is_no_part_of_a_capture(plan, nsys):
     """The real nsys 2025.3 left one, beside a whole report, on a JAX program."""
-    Path("nsys").write_text(f"""#!/bin/bash
+    wrapper = stand_in(f"""#!/bin/bash
 for word; do [[ $word = *.nsys-rep ]] && echo {CANARY} > "$(printf "${{word%.*}}").qdstrm"; done
 exec {nsys} "$@"
 """)
-    Path("nsys").chmod(0o755)
     for scrub in (False, True):
         [capture] = plan(command="true", nsys={"scrub": scrub})
-        make(capture, nsys=Path("nsys").absolute())
+        make(capture, nsys=wrapper)
         assert ("report_np1_rank0.qdstrm" in contents(capture.folder)) != scrub
 
 
@@ -309,9 +313,8 @@ def test_a_workstations_sweep_keeps_to_its_usual_model(monkeypatch):
 
 
 def test_doctor_tells_of_an_nsys_that_leaves_no_report(here):
-    Path("nsys").write_text('#!/bin/bash\n[ "$3" ] || exit 0\nexec "${@: -5}"\n')
-    Path("nsys").chmod(0o755)
-    here.configure({"nsys": str(here.folder / "nsys")})
+    wrapper = stand_in('#!/bin/bash\n[ "$3" ] || exit 0\nexec "${@: -5}"\n')
+    here.configure({"nsys": str(wrapper)})
     done = tracefold("doctor", "--profile", "local")
     assert done.returncode == 1
     assert "libdw" in done.stdout
