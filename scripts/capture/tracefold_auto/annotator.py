@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import gc
 import threading
-import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -17,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from tracefold_auto.backward import OUTSIDE, BackwardPass, Place, in_running_order
-from tracefold_auto.compilations import CALL, Compilations
+from tracefold_auto.compilations import Compilations
 from tracefold_auto.counting import Counting
 from tracefold_auto.garbage import collection_ranges
 from tracefold_auto.intent import MAY_TRAIN_LATER, has_training_code, own_files
@@ -28,7 +27,7 @@ from tracefold_auto.names import Names
 from tracefold_auto.nvtx import NOTE, RANGE, Nvtx
 from tracefold_auto.passes import signature_of
 from tracefold_auto.status import Status
-from tracefold_auto.steps import FORWARD, Call, Steps
+from tracefold_auto.steps import Call, Steps
 from tracefold_auto.tape import Tapes
 from tracefold_auto.thread_state import ThreadState
 from tracefold_auto.window import Window
@@ -37,9 +36,6 @@ if TYPE_CHECKING:  # Python 3.8 cannot evaluate it.
     After = Callable[[], object] | None
 
 GRAPH = " mode=graph"
-NOT_INDUCTOR = "Code under torch.compile has layers only with Inductor and its Python wrapper."
-
-next_node_number = torch._C._autograd._get_sequence_nr
 
 
 class Annotator:
@@ -50,9 +46,7 @@ class Annotator:
         self.is_on = True
         self.here, self.kinds = ThreadState(self.nvtx), Kinds()
         self.memory.here = self.here
-        self.graphs: weakref.WeakKeyDictionary[Any, list[Callable[[], None]]]
-        self.graphs = weakref.WeakKeyDictionary()
-        self.compilations, self.has_compiled_layers = Compilations(nvtx), False
+        self.compilations = Compilations(nvtx)
         self.has_gpu = any(Path("/dev").glob("nvidia[0-9]*"))
         counts = status.order["traced"] and status.order.get("count_work", False)
         self.counting = Counting(self.tapes.nvtx, self.note, counts, self.here)
@@ -139,7 +133,7 @@ class Annotator:
         if self.window:
             self.window.process_ends()
 
-    def _tell_steps(self, event: Callable[..., None], *arguments: object) -> None:
+    def tell_steps(self, event: Callable[..., None], *arguments: object) -> None:
         if self.here.recording is not None:
             self.here.recording.append(partial(event, *arguments))
             return
@@ -169,10 +163,10 @@ class Annotator:
         step, trains = self.steps.current, self.steps.has_optimizer or self.steps.has_backward
         return step is not None and call.callee in step.calls and not trains
 
-    def _announce(self, call: Call, signature: Callable[[], object]) -> None:
+    def announce(self, call: Call, signature: Callable[[], object]) -> None:
         if self.here.recording is not None:
             call = call._replace(parameters=GRAPH)
-        self._tell_steps(self.steps.call, call)
+        self.tell_steps(self.steps.call, call)
         if self.here.passes:
             self.here.passes.forward((call.callee, call.tracks_gradients, signature()))
 
@@ -198,7 +192,7 @@ class Annotator:
             kind = self.kinds.of(named.model, args, kwargs)
             is_layer = not module._modules
             facts = named.model, named.model_name, is_layer, tracks, module.training, kind
-            self._announce(Call(id(module), *facts), lambda: signature_of((args, kwargs)))
+            self.announce(Call(id(module), *facts), lambda: signature_of((args, kwargs)))
             self.memory.model_called(args, kwargs)
         here.place = OUTSIDE
         return partial(self._leave_modules, self._be_busy() if named.has_weights else None)
@@ -219,71 +213,16 @@ class Annotator:
         def rest() -> None:
             with suppress(ValueError):
                 busy.remove(thread)
-            self._call_ends()
+            self.call_ends()
 
         return rest
 
-    def _call_ends(self) -> None:
+    def call_ends(self) -> None:
         if self.window:
             self.window.call_ends()
         if self.here.passes:
             with self.lock:
                 self.counting.call_ends()
-
-    def compiled_code(self, name: str, holds_modules: bool) -> After:
-        here = self.here
-        is_outermost = here.place is None and not (here.compiled or here.in_optimizer or self.busy)
-        if is_outermost and not here.in_loader:
-            tracks = torch.is_grad_enabled() and self.steps.has_optimizer
-            # Its arguments are not seen, so the analysis has only its launches to go by.
-            self._announce(Call(name, name, name, False, tracks, True, FORWARD), tuple)
-        is_shown = self.compilations.has_breaks and not (here.compiled or self.is_asleep)
-        handle = self.nvtx.start(CALL) if is_shown else None
-        here.compiled += 1
-
-        def after() -> None:
-            here.compiled -= 1
-            if handle is not None:
-                self.nvtx.end(handle)
-            step = self.status.steps if self.window else self.steps.count  # as `skip` counts
-            with suppress(AttributeError, KeyError):  # Another Dynamo may log otherwise.
-                self.compilations.look(step, not self.window or self.window.is_open)
-            if not self.window:
-                self.compilations.write()
-            if holds_modules and not self.has_compiled_layers and self.status.order["traced"]:
-                self.note(NOT_INDUCTOR)
-            if is_outermost:
-                self._call_ends()
-
-        return after
-
-    def module_in_compiled(self, module: Any, /, *_: Any, **__: Any) -> After:
-        """A call that no graph holds, as around a graph break. It begins no step."""
-        here, was_in = self.here, self.here.place
-        is_torchs = type(module).__module__.startswith(("torch.fx", "torch._dynamo"))
-        if is_torchs or here.in_loader or torch.compiler.is_compiling():
-            return None
-        outer = was_in or OUTSIDE
-        named = self.names.inner(module) if was_in else self.names.outermost(module)
-        place, named.called_from = outer.enter(named.text), outer
-        handle = None if place is outer else self.nvtx.start(named.text)
-        if was_in is None:
-            here.own_log.trim()
-            here.log = here.own_log if torch.is_grad_enabled() else None
-
-        def move(to: Place | None) -> None:
-            here.place = to
-            if here.log:
-                here.log.numbers.append(next_node_number())
-                here.log.places.append(to or OUTSIDE)
-
-        def after() -> None:
-            if handle is not None:
-                self.nvtx.end(handle)
-            move(was_in)
-
-        move(place)
-        return after
 
     def backward(self, _engine: object, *args: Any, **kwargs: Any) -> After:
         here, outer = self.here, self.here.backward
@@ -298,7 +237,7 @@ class Annotator:
             outer.show(OUTSIDE)
         else:
             here.pause_optimizer()
-            self._tell_steps(self.steps.backward)
+            self.tell_steps(self.steps.backward)
         nodes = [] if self.is_asleep else in_running_order(given["tensors"])
         if self.differentiated_twice is None or self.differentiated_twice is not self.steps.current:
             own.divide(nodes, here.own_log)
@@ -377,9 +316,9 @@ class Annotator:
         # A thread that fetches ahead says nothing about where steps begin.
         paces = threading.get_ident() == self.stepping_thread and here.place is None
         if paces and is_exhausted(batches):
-            self._tell_steps(self.steps.loop_ended)
+            self.tell_steps(self.steps.loop_ended)
         elif paces:
-            self._tell_steps(self.steps.loading, id(batches._dataset), torch.is_grad_enabled())
+            self.tell_steps(self.steps.loading, id(batches._dataset), torch.is_grad_enabled())
         self._between_passes()
         handle, yielded = self.nvtx.start(RANGE + "data loader"), batches._num_yielded
         here.in_loader = True
@@ -388,46 +327,13 @@ class Annotator:
             here.in_loader = False
             self.nvtx.end(handle)
             if paces and batches._num_yielded == yielded:
-                self._tell_steps(self.steps.loop_ended)
+                self.tell_steps(self.steps.loop_ended)
 
         return after
 
     def generation(self, *_: Any, **__: Any) -> After:
         """What comes between two calls, such as a wait for a request, is part of no step."""
-        return partial(self._tell_steps, self.steps.loop_ended)
-
-    def graph_recording(self, graph: object, *_: Any, **__: Any) -> After:
-        if self.here.place is None and not self.here.compiled:
-            self._tell_steps(self.steps.loop_ended)
-        self.here.recording = self.graphs[graph] = []
-        self.memory.graph_begins()
-        if self.window and not self.window.is_open:
-            if self.window.is_taken or not self.status.order["traced"]:
-                return None
-            self.tapes.begin(graph, self.here.open_texts())
-            self.is_asleep = False
-        return self.locked(self.counting.graph_begins)
-
-    def graph_recorded(self, *_: Any, **__: Any) -> After:
-        self.here.recording = None
-        self.locked(self.counting.graph_ends)()
-
-        def after() -> None:
-            self.tapes.end()  # A stream that is being recorded forbids much.
-            self.memory.graph_ends()
-
-        return after
-
-    def graph_replay(self, graph: object) -> After:
-        """A replay counts as the calls that were recorded."""
-        if self.window and self.window.is_open:
-            self.tapes.is_needed(graph)
-        if self.here.place is not None or self.here.compiled:
-            return None
-        for event in self.graphs.get(graph, ()):
-            self.has_update_edge &= getattr(event, "func", None) != self.steps.updated
-            self._tell_steps(event)
-        return self._call_ends
+        return partial(self.tell_steps, self.steps.loop_ended)
 
     def locked(self, action: Callable[..., None]) -> Callable[..., None]:
         def run(*args: Any, **kwargs: Any) -> None:

@@ -17,7 +17,9 @@ import torch
 
 from tracefold_auto import interrupts
 from tracefold_auto.annotator import Annotator
+from tracefold_auto.compiled_calls import CompiledCalls
 from tracefold_auto.faults import reraise_programs, short_cause
+from tracefold_auto.graph_calls import GraphCalls
 from tracefold_auto.imports import on_import
 from tracefold_auto.inductor import Inductor
 from tracefold_auto.lines import Lines
@@ -49,7 +51,7 @@ def install(status: Status) -> None:
 
 class Hooks:
     def __init__(self, annotator: Annotator) -> None:
-        self.annotator = annotator
+        self.annotator, self.compiled_calls = annotator, CompiledCalls(annotator)
         self.trials_wrappers: list[Any] = []
         self.engine: Any = type("_ImperativeEngine", (torch._C._ImperativeEngine,), {})
 
@@ -87,9 +89,10 @@ class Hooks:
         torch.optim.Optimizer.profile_hook_step = staticmethod(profile_hook_step)  # type: ignore[method-assign, assignment]
         self.wrap(torch.amp.GradScaler, "step", annotator.scaled_optimizer)
         self.wrap(torch.utils.data.dataloader._BaseDataLoaderIter, "__next__", annotator.loader)
-        self.wrap(graph, "capture_begin", annotator.graph_recording)
-        self.wrap(graph, "capture_end", annotator.graph_recorded)
-        self.wrap(graph, "replay", annotator.graph_replay)
+        graph_calls = GraphCalls(annotator)
+        self.wrap(graph, "capture_begin", graph_calls.recording)
+        self.wrap(graph, "capture_end", graph_calls.recorded)
+        self.wrap(graph, "replay", graph_calls.replay)
         self._share_the_profiler()
         # Also on ranks without nsys: some of Inductor's passes wait for all ranks to compile.
         self.inductor = None if annotator.status.order.get("trial") else Inductor(self)
@@ -173,7 +176,7 @@ class Hooks:
         """This runs for every module, so its usual path calls no other Python."""
         annotator, safely = self.annotator, self.safely
         here, names, start, end = annotator.here, annotator.names, *annotator.nvtx[:2]
-        known, in_compiled = names.of.get, self._around(original, annotator.module_in_compiled)
+        known, in_compiled = names.of.get, self._around(original, self.compiled_calls.module)
 
         # PyTorch's profiler looks for the module under the name `self`.
         @functools.wraps(original)
@@ -272,7 +275,7 @@ class Compiled:
 
     def __init__(self, hooks: Hooks, name: str, holds_modules: bool) -> None:
         self.hooks = hooks
-        self.enter = functools.partial(hooks.annotator.compiled_code, name, holds_modules)
+        self.enter = functools.partial(hooks.compiled_calls.code, name, holds_modules)
 
     def __call__(self) -> Callable[[], object]:
         return (self.hooks.annotator.is_on and self.hooks.safely(self.enter)) or (lambda: None)

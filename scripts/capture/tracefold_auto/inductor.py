@@ -124,7 +124,7 @@ class Inductor:
                     ast.copy_location(part, function)
                 block.body, function.body = function.body, [block]
         self.graphs.append(Graph(origins, self.hooks.annotator, self.safely))
-        self.hooks.annotator.has_compiled_layers = True
+        self.hooks.compiled_calls.has_layers = True
         return compile(tree, path, "exec", dont_inherit=True)
 
 
