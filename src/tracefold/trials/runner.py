@@ -159,7 +159,8 @@ class Runner:
         folder.mkdir(mode=0o700, parents=True)
         start_s, files = time.monotonic(), GuardedFiles(self.capture, folder / "guard")
         guard = {"folder": str(files.folder), "exempt": [str(folder), str(self.cache)]}
-        ordered = {"changes": order.changes, "reseeds": order.reseeds, "guard": guard}
+        reseeding = order.repeat if order.reseeds else 0
+        ordered = {"changes": order.changes, "reseeding": reseeding, "guard": guard}
         texts, labels = setting_texts(self.capture.keys).values(), self.capture.parameters.values()
         secrets = secrets_in(texts, os.environ, labels)
         conditions = replace(self.conditions, limit_s=limit_s)

@@ -8,6 +8,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from itertools import permutations
 
 import msgspec
 import numpy as np
@@ -40,6 +41,8 @@ MOST_NOISE = 0.3
 SHORTER = 0.9
 # bf16 rounds to 0.4%, and moves a healthy loss by about that.
 LEAST_DRIFT_LIMIT, OWN_DRIFTS = 0.02, 2
+# Runs under other seeds, and the factor by which further ones may yet raise the limit.
+MOST_RESEEDED, MOST_RISE = 4, 4
 # A trial hangs if it takes so much longer than the unchanged program. Compiling gets a share more.
 HANGS_AFTER, PATIENCE_S, COMPILING_SHARE = 3, 30, 0.25
 # The steps after a trial's timed ones, in which its processes agree to end: alone, and with peers.
@@ -187,7 +190,8 @@ class Climb:
         """The drift and its limit. Other random draws move the losses too, and do no harm.
 
         That excuses a change that draws differently, and one that starts out alike, after which
-        unstable training blows up any rounding. A further run tells how far other draws lead.
+        unstable training blows up any rounding. Further runs tell how far other draws lead:
+        one alone may stay close by luck.
         """
         reference = self._measured(()).losses
         found = drift(measured.losses, reference, self.passes)
@@ -198,10 +202,19 @@ class Climb:
         if starts_alike or REDRAWING.intersection(changes):
             if not gains and REDRAWING.intersection(set(changes) - set(self.best)):
                 return found, None  # which is not worth that run
-            if reseeded := self._run(TrialOrder((), self.steps, reseeds=True)).measured:
-                by_chance = drift(reseeded.losses, reference, self.passes)
-                limit = max(limit, OWN_DRIFTS * _finite(by_chance))
+            for repeat in range(1, MOST_RESEEDED + 1):
+                self._run(TrialOrder((), self.steps, repeat, reseeds=True))
+                limit = max(limit, OWN_DRIFTS * self._drift_by_chance())
+                if not (gains and limit < found < MOST_RISE * limit):
+                    break
         return found, limit
+
+    def _drift_by_chance(self) -> float:
+        """The widest between any two runs of the unchanged program."""
+        runs = [t.measured for order, t in self.trials.items() if t.measured and not order.changes]
+        return max(
+            _finite(drift(a.losses, b.losses, self.passes)) for a, b in permutations(runs, 2)
+        )
 
     def _run(self, order: TrialOrder) -> Trial:
         if order in self.trials:

@@ -30,7 +30,7 @@ class Measuring:
         self.here = here
         self.status, order = status, status.order["trial"]
         self.changes = [kind(order["changes"]) for kind in CHANGES]
-        self.reseeds = order["reseeds"]
+        self.other_seed = OTHER_SEED * order["reseeding"]
         self.losses: list[torch.Tensor] = []
         self.outputs: list[torch.Tensor] = []  # They stand in for the losses of inference.
         self.unscaled: Any = None
@@ -72,9 +72,9 @@ class Measuring:
                 values = values[-1]
             stride = values.numel() // VALUES_EACH | 1
             kept.append(values.reshape(-1)[::stride][:VALUES_EACH].clone())
-        if self.reseeds:  # The weights are made by now, and only the later draws differ.
-            self.reseeds = False
-            _seed(OTHER_SEED + self.status.order["rank"])
+        if self.other_seed:  # The weights are made by now, and only the later draws differ.
+            _seed(self.other_seed + self.status.order["rank"])
+            self.other_seed = 0
 
     def _tell(self, laps: list[tuple[str | None, float]]) -> None:
         facts = {name: fact for each in self.changes for name, fact in each.facts().items()}
