@@ -7,7 +7,7 @@ import pytest
 
 from tracefold.config.trials import KINDS
 from tracefold.trials.judge import drift
-from tracefold.trials.records import Measurement, Trial, TrialPlan, TrialVerdict
+from tracefold.trials.records import Measurement, Predictions, Trial, TrialPlan, TrialVerdict
 from tracefold.trials.search import NoBaseline, search
 
 
@@ -26,6 +26,7 @@ class Program:
     run_noise: float = 0.001
     length: int = 1000
     loss_of: object = lambda order, step: 1.0
+    stall_ms: object = lambda order, step: 0
     fails: dict = field(default_factory=dict)
     replaces: tuple = ()
 
@@ -44,14 +45,16 @@ class Program:
         steps = range(min(order.steps, self.length - 1))
         # The first steps are slow, as they compile or tune.
         steps_us = [mean_us * self.draw.gauss(1, self.step_noise) + 1e7 * (n < 2) for n in steps]
+        steps_us = [us + 1000 * self.stall_ms(order, n) for n, us in enumerate(steps_us)]
         offers = [k for k in self.offers if k != "tf32" or "bf16" not in order.changes]
         losses = [[self.loss_of(order, step)] for step in steps]
         measured = Measurement(steps_us, losses, {kind: [f"{kind}()"] for kind in offers})
         return Trial(order, took_s, limit_s, measured, replaced=list(self.replaces))
 
-    def search(self, gains_ms=None, budget_s=1200, is_auto=True, may_write=()):
+    def search(self, gains_ms=None, budget_s=1200, is_auto=True, may_write=(), captured_ms=0):
         gains_us = {kind: 1000 * ms for kind, ms in (gains_ms or {}).items()}
-        return search(TrialPlan(KINDS, is_auto, budget_s, may_write), 40, gains_us, self.measure)
+        asked = TrialPlan(KINDS, is_auto, budget_s, may_write)
+        return search(asked, 40, Predictions(1000 * captured_ms, gains_us), self.measure)
 
     @property
     def tried(self):
@@ -85,6 +88,40 @@ def test_noise_is_seldom_taken_for_a_gain(run_noise, most):
 def test_a_machine_that_becomes_faster_is_no_gain():
     program = Program(lambda _: 40 if len(program.ran) <= 2 else 20, step_noise=0.3)
     assert program.search().best.changes == ()
+
+
+def test_runs_that_other_work_slowed_are_left_out():
+    """As met on an H100 whose cores were busy at times."""
+
+    def step_ms(changes):
+        busy = {1: 612, 2: 142}.get(len(program.ran))
+        return busy or (44 if "loader" in changes else 48.5)
+
+    program = Program(step_ms, ("loader",))
+    ladder = program.search()
+    assert program.tried[:5] == ["unchanged", *(f"unchanged-{n}" for n in (2, 3, 4)), "loader"]
+    assert [rung.step_us for rung in ladder.rungs] == pytest.approx([48_500, 44_000], rel=0.01)
+    assert ladder.best.changes == ("loader",)
+
+
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize(("saving_ms", "best"), [(600, ("compile",)), (1200, ())])
+def test_saves_of_unlike_lengths_hide_no_gain_unless_it_goes_into_them(seed, saving_ms, best):
+    def stall_ms(order, step):
+        usual_ms = saving_ms if order.changes else 550 if order.repeat == 1 else 680
+        return usual_ms * (step % 20 == 19)
+
+    program = Program(lambda made: 10 if made else 18, ("compile",), seed, 0.02, stall_ms=stall_ms)
+    ladder = program.search()
+    assert ladder.best.changes == best
+    assert ladder.rungs[0].step_us == pytest.approx(18_000 + 2 * 615_000 / 30, rel=0.03)
+
+
+def test_predictions_from_a_much_slower_capture_pass_nothing_over():
+    def best(captured_ms):
+        return Program(offers=("bf16",)).search({"bf16": 0}, captured_ms=captured_ms).best.changes
+
+    assert (best(420), best(2000)) == ((), ("bf16",))
 
 
 def test_a_prediction_of_nothing_saves_a_trial_until_the_bottleneck_moves():
@@ -133,6 +170,17 @@ def test_drift(with_bf16, reseeded, verdict):
         return with_bf16(step) if "bf16" in order.changes else reseeded if order.reseeds else 1.0
 
     assert verdict_on("bf16", Program(loss_of=loss_of).search()) == verdict
+
+
+@pytest.mark.parametrize(("with_bf16", "is_kept", "runs"), [(1.09, True, 3), (1.9, False, 1)])
+def test_one_run_under_other_seeds_that_stays_close_is_not_the_last_word(with_bf16, is_kept, runs):
+    def loss_of(order, step):
+        other = {1: 1.03, 2: 1.01, 3: 0.97, 4: 1.0}[order.repeat] if order.reseeds else 1.0
+        return 1.0 if not step else with_bf16 if order.changes else other
+
+    program = Program(offers=("bf16",), loss_of=loss_of)
+    assert bool(program.search().best.changes) == is_kept
+    assert sum("reseeded" in name for name in program.tried) == runs
 
 
 def test_swings_that_only_come_in_other_steps_are_no_drift():

@@ -20,7 +20,7 @@ from tracefold.config.model import parse_config
 from tracefold.config.trials import KINDS
 from tracefold.core.errors import InputError
 from tracefold.trials.output import Tried, trials_text
-from tracefold.trials.records import TrialOrder, TrialsReceipt, TrialVerdict
+from tracefold.trials.records import Predictions, TrialOrder, TrialsReceipt, TrialVerdict
 from tracefold.trials.runner import Runner, asked_for
 
 
@@ -113,7 +113,18 @@ def test_the_key():
 
 def test_a_receipt_of_format_1_opens():
     receipt = TrialsReceipt.read(DATA / "trials_format_1/receipt.json")
-    assert "view size" in trials_text([Tried(receipt, receipt.ladder, {})])
+    assert "view size" in trials_text([Tried(receipt, receipt.ladder, Predictions())])
+
+
+def test_a_gain_is_not_predicted_from_a_capture_that_was_much_slower():
+    receipt = TrialsReceipt.read(DATA / "trials_format_1/receipt.json")
+    step_us = receipt.ladder.rungs[0].step_us
+    near, far = (
+        trials_text([Tried(receipt, receipt.ladder, Predictions(us, {"bf16": 748_100}))])
+        for us in (1.1 * step_us, 8 * step_us)
+    )
+    assert "748.1 ms" in near and "do not hold" not in near
+    assert "748.1 ms" not in far and "do not hold" in far
 
 
 def test_graphs_can_still_be_tried_once_compiling_is_kept(monkeypatch, tmp_path):

@@ -74,3 +74,7 @@ def drift(losses: Losses, reference: Losses, passes: int = 1) -> float | None:
         signed = np.nan_to_num([own[0] - others[0] for own, others in pairs])
         gaps, sizes = abs(np.bincount(part, signed)), np.bincount(part, sizes)
     return float(np.mean(gaps / np.maximum(sizes, LEAST_LOSS * sizes.mean())))
+
+
+def finite(value: float | None) -> float:
+    return value if value is not None and math.isfinite(value) else 0

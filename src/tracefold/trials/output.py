@@ -1,7 +1,7 @@
 """trials.csv, trials.html and the text: each ladder, beside what was predicted."""
 
 import textwrap
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,7 +11,7 @@ from tracefold.core.text import padded, printable
 from tracefold.job.tables import rounded
 from tracefold.render.pages import write_page
 from tracefold.results.outputs import PAGE, TRIALS
-from tracefold.trials.records import Kinds, Ladder, Rung, TrialsReceipt, TrialVerdict
+from tracefold.trials.records import Ladder, Predictions, Rung, TrialsReceipt, TrialVerdict
 from tracefold.trials.words import note, warnings
 
 COLUMNS = "world_size changes step_us gain_us predicted_gain_us peak_memory_bytes loss_drift kept"
@@ -26,11 +26,21 @@ class Tried:
 
     receipt: TrialsReceipt
     ladder: Ladder
-    predicted_us: Mapping[Kinds, float]
+    predictions: Predictions
+
+    @property
+    def predicted_us(self) -> dict[str, float]:
+        return self.predictions.holding_for(self.ladder.rungs[0].step_us or 0)
 
     @property
     def warnings(self) -> list[str]:
-        return warnings(self.ladder, self.receipt)
+        lines = warnings(self.ladder, self.receipt)
+        if self.predictions.gains_us and not self.predicted_us:
+            lines.append(
+                f"In the capture a step took {duration(self.predictions.step_us)}, so its "
+                "predictions do not hold here, and are left out."
+            )
+        return lines
 
     @property
     def headline(self) -> str:
@@ -48,7 +58,7 @@ class Tried:
 
     def cells(self, rung: Rung) -> list[str]:
         gains_us = (
-            (self.gain_us(rung), self.predicted_us.get(rung.changes))
+            (self.gain_us(rung), self.predicted_us.get("+".join(rung.changes)))
             if rung.changes
             else (None,) * 2
         )
@@ -77,9 +87,10 @@ def write_trials(folder: Path, worlds: Sequence[Tried], has_report: bool) -> lis
 def _rows(tried: Tried) -> Iterator[list[object]]:
     for rung in tried.ladder.rungs:
         said = [note(rung), *(() if rung.changes else tried.warnings)]
+        name = "+".join(rung.changes)
         yield [
-            *(tried.receipt.world_size, "+".join(rung.changes), rung.step_us, tried.gain_us(rung)),
-            *(tried.predicted_us.get(rung.changes), rung.peak_memory_bytes, rung.drift),
+            *(tried.receipt.world_size, name, rung.step_us, tried.gain_us(rung)),
+            *(tried.predicted_us.get(name), rung.peak_memory_bytes, rung.drift),
             *(rung.verdict == TrialVerdict.KEPT, " ".join(said), rung.spread_us, rung.drift_limit),
             rung.verdict.value,
         ]

@@ -11,15 +11,15 @@ from tracefold.fixes.opportunity import Opportunity
 from tracefold.job.context import Context
 from tracefold.rank.record import Record
 from tracefold.report.contents import make_report, ranks_of
-from tracefold.trials.records import Kinds
+from tracefold.trials.records import Kinds, Predictions
 
 # Any trace shows a GPU that waits. The other causes may go unseen, as without operators' shapes.
 ALWAYS_SEEN = {"loader", "graphs"}
 
 
-def predicted_gains_us(
+def predict(
     records: Sequence[Record], context: Context, roof: RoofOptions, wanted: Collection[Kinds]
-) -> dict[int, dict[Kinds, float]]:
+) -> dict[int, Predictions]:
     """By world size, for the workload that takes longest. None without kernels."""
     try:
         report = make_report(
@@ -27,14 +27,14 @@ def predicted_gains_us(
         )
     except InputError:
         return {}
-    gains: dict[int, dict[Kinds, float]] = {}
+    gains: dict[int, Predictions] = {}
     for replay in sorted(report.replays.each, key=lambda each: -each.workload.all_steps_us):
         own = {
-            kinds: float(gain_us or 0)
+            "+".join(kinds): float(gain_us or 0)
             for kinds, gain_us in zip(wanted, replay.selected_gains_us, strict=False)
             if gain_us is not None or ALWAYS_SEEN.issuperset(kinds)
         }
-        gains.setdefault(replay.world.world_size, own)
+        gains.setdefault(replay.world.world_size, Predictions(float(replay.step_us), own))
     return gains
 
 

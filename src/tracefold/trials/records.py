@@ -14,6 +14,20 @@ Kinds = tuple[str, ...]
 """A set of changes, in the order of `KINDS`. Empty for the program as it is."""
 
 
+# A capture that took so much longer than the program does in trials ran under other conditions.
+MOST_SLOWER = 1.3
+
+
+class Predictions(msgspec.Struct, frozen=True):
+    step_us: float = 0
+    """In the capture that they rest on."""
+    gains_us: dict[str, float] = {}
+    """By kinds joined by `+`."""
+
+    def holding_for(self, step_us: float) -> dict[str, float]:
+        return self.gains_us if self.step_us <= MOST_SLOWER * step_us else {}
+
+
 class TrialVerdict(StrEnum):
     KEPT = "kept"
     NO_GAIN = "no_gain"

@@ -11,7 +11,7 @@ import shutil
 import statistics
 import tempfile
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -34,6 +34,7 @@ from tracefold.trials.files import GuardedFiles
 from tracefold.trials.records import (
     Ladder,
     Measurement,
+    Predictions,
     Trial,
     TrialOrder,
     TrialPlan,
@@ -79,7 +80,7 @@ def run_trials(
     capture: PlannedCapture,
     conditions: Conditions,
     asked: TrialPlan,
-    gains_us: Mapping[str, float],
+    predictions: Predictions,
     say: Callable[[str], None],
     is_forced: bool = False,
 ) -> None:
@@ -93,7 +94,7 @@ def run_trials(
             kept = {trial.order: trial for trial in stored.trials} if stored else {}
             with place(capture, *launch) as placement, _compile_cache(folder.absolute()) as cache:
                 runner = Runner(capture, conditions, placement, asked, Path(cache), kept, say)
-                runner.search(gains_us)
+                runner.search(predictions)
         shutil.copy2(folder / FILE_NAME, receipt_copy(capture))
 
 
@@ -118,10 +119,10 @@ class Runner:
     def folder(self) -> Path:
         return trials_folder(self.capture.folder).absolute()
 
-    def search(self, gains_us: Mapping[str, float]) -> None:
+    def search(self, predictions: Predictions) -> None:
         self.of_capture = CaptureReceipt.read(self.capture.folder / FILE_NAME)
         try:
-            self._store(search(self.asked, _steps(self.of_capture), gains_us, self._measure))
+            self._store(search(self.asked, _steps(self.of_capture), predictions, self._measure))
         except NoBaseline as error:
             trial = self.trials.pop(error.trial.order)
             self._store(None)

@@ -6,26 +6,24 @@ step has become shorter, since something else may have set the pace. One that di
 
 import math
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from itertools import permutations
-
-import msgspec
-import numpy as np
 
 from tracefold.config.trials import KINDS
 from tracefold.trials.files import not_among
-from tracefold.trials.judge import FEWEST_TIMED, drift, is_settled, standard_error_us, steady_us
+from tracefold.trials.judge import FEWEST_TIMED, drift, finite
 from tracefold.trials.records import (
     Kinds,
     Ladder,
     Measurement,
+    Predictions,
     Rung,
     Trial,
     TrialOrder,
     TrialPlan,
     TrialVerdict,
 )
+from tracefold.trials.runs import Runs
 
 # These come last, since every trial that has one compiles.
 COMPILING = ("compile", "graphs")
@@ -35,8 +33,8 @@ REDRAWING = {"compile", "graphs", "loader"}
 LEAST_GAIN = 0.02
 # A gain counts beyond so many times the noise. Below the second, it has to show again.
 NOISES, CLEAR_NOISES = 2, 10
-# However far apart the unchanged runs are, a step of under 40% of theirs is no chance.
-MOST_NOISE = 0.3
+# The unchanged program runs until two of its times agree.
+MOST_UNCHANGED = 4
 # A step this much shorter may have another bottleneck than when a change was tried, or predicted.
 SHORTER = 0.9
 # bf16 rounds to 0.4%, and moves a healthy loss by about that.
@@ -63,33 +61,43 @@ class Halt(Exception):
     """No further trial may run."""
 
 
-def search(asked: TrialPlan, steps: int, gains_us: Mapping[str, float], measure: Measure) -> Ladder:
-    """`gains_us` has the kinds whose gain could be predicted."""
-    return Climb(asked, steps, gains_us, measure).run()
+def search(asked: TrialPlan, steps: int, predictions: Predictions, measure: Measure) -> Ladder:
+    return Climb(asked, Runs(steps), predictions, measure).run()
 
 
 @dataclass
 class Climb:
     asked: TrialPlan
-    steps: int
-    gains_us: Mapping[str, float]
+    runs: Runs
+    predictions: Predictions
     measure: Measure
-    trials: dict[TrialOrder, Trial] = field(default_factory=dict)
     rungs: list[Rung] = field(default_factory=list)
     tried_at_us: dict[str, float] = field(default_factory=dict)  # the best step then
     harmful: set[str] = field(default_factory=set)
     is_out_of_budget: bool = False
-    best: Kinds = ()
-    best_us: float = 0
+    best_at: int = 0
+
+    @property
+    def best(self) -> Kinds:
+        return self.rungs[self.best_at].changes
+
+    @property
+    def best_us(self) -> float:
+        return self.runs.calm_pace_us(self.best)
+
+    @property
+    def gains_us(self) -> dict[str, float]:
+        """Of the kinds whose gain could be predicted."""
+        return self.predictions.holding_for(self.rungs[0].step_us or 0)
 
     def run(self) -> Ladder:
-        self._measure_unchanged()
         try:
+            self._measure_unchanged()
             while kind := self._next():
                 self.rungs.append(rung := self._try(self._with(kind)))
                 self.tried_at_us[kind] = self.best_us
                 if rung.verdict == TrialVerdict.KEPT:
-                    self.best, self.best_us = rung.changes, rung.step_us or 0
+                    self.best_at = len(self.rungs) - 1
                 elif rung.verdict not in (TrialVerdict.NO_GAIN, TrialVerdict.UNCONFIRMED):
                     self.harmful |= {kind, *COMPILING[1:] * (kind == "compile")}
         except Halt:
@@ -110,20 +118,20 @@ class Climb:
 
     def _measure_unchanged(self) -> None:
         """The first run also finds where the program ends. No later one gets there."""
-        first = self._run(TrialOrder((), self.steps + LAST_STEPS[1]))
+        runs = self.runs
+        first = self._run(TrialOrder((), runs.steps + LAST_STEPS[1]))
         if one := first.measured:
-            self.steps = min(self.steps, len(one.steps_us) - LAST_STEPS[one.processes > 1])
-        if not one or self.steps <= FEWEST_TIMED:
+            runs.steps = min(runs.steps, len(one.steps_us) - LAST_STEPS[one.processes > 1])
+        if not one or runs.steps <= FEWEST_TIMED:
             raise NoBaseline(first)
-        if not (other := (second := self._run(TrialOrder((), self.steps, 2))).measured):
+        second = self._run(TrialOrder((), runs.steps, 2))
+        if len(both := runs.of(())) < 2:
             raise NoBaseline(second)
-        self.passes = max(round(len(one.losses) / len(one.steps_us)), 1)
         self.unchanged_s = second.duration_s
-        self.own_drift = drift(other.losses, one.losses, self.passes)
-        self.rungs.append(self._rung((), [one, other], drift=self.own_drift))
-        self.best_us = self.unchanged_us = self.rungs[0].step_us or 0
-        apart_us = self._mean_us(one) - self._mean_us(other)
-        self.noise_share = min(abs(apart_us) / self.best_us, MOST_NOISE)
+        self.rungs.append(runs.timed(Rung((), TrialVerdict.KEPT, drift=runs.drift(both[1], one))))
+        for _ in range(MOST_UNCHANGED - 2):
+            if len(runs.calm(())) < 2:
+                self._again(())
 
     def _next(self) -> str | None:
         def promise(kind: str) -> tuple[int, float]:
@@ -142,7 +150,7 @@ class Climb:
 
     def _is_worth_it(self, kind: str) -> bool:
         """A prediction is rough, so half of the least gain will do."""
-        is_outdated = self.best_us < SHORTER * self.unchanged_us
+        is_outdated = self.best_us < SHORTER * self.runs.calm_pace_us(())
         gain_us = self.gains_us.get(kind, math.inf)
         if kind == "compile":  # It launches less too, where graphs may be impossible.
             gain_us = max(gain_us, self.gains_us.get("graphs", 0))
@@ -153,36 +161,39 @@ class Climb:
         return tuple(each for each in KINDS if each in self.best or each in added)
 
     def _try(self, changes: Kinds) -> Rung:
-        trial = self._run(TrialOrder(changes, self.steps))
+        runs = self.runs
+        trial = self._run(TrialOrder(changes, runs.steps))
         if not (measured := trial.measured):
             return Rung(changes, trial.failure or TrialVerdict.FAILED, cause=trial.cause)
-        if len(measured.steps_us) < self.steps:
-            cause = f"Only {len(measured.steps_us)} of {self.steps} steps could be timed."
+        if len(measured.steps_us) < runs.steps:
+            cause = f"Only {len(measured.steps_us)} of {runs.steps} steps could be timed."
             return Rung(changes, TrialVerdict.FAILED, cause=cause)
-        error_us = standard_error_us(measured, self._measured(self.best), self.steps)
-        noise_us = max(self.noise_share * self.best_us, error_us)
+        noise_us = runs.noise_us(changes, self.best)
         least_us = max(NOISES * noise_us, LEAST_GAIN * self.best_us)
-        gain_us, runs = self.best_us - self._mean_us(measured), [measured]
-        found, limit = self._drift(changes, measured, gain_us > least_us)
-        verdict = TrialVerdict.KEPT if gain_us > least_us else TrialVerdict.NO_GAIN
+        found, limit = self._drift(changes, measured, self._gains(changes, least_us))
+        verdict = TrialVerdict.KEPT if self._gains(changes, least_us) else TrialVerdict.NO_GAIN
         if found is None:
             verdict = TrialVerdict.NO_LOSSES
         elif limit is not None and found > limit:
             verdict, found = TrialVerdict.DRIFTED, found if math.isfinite(found) else None
-        elif least_us < gain_us < CLEAR_NOISES * noise_us:
+        elif verdict == TrialVerdict.KEPT and not self._gains(changes, CLEAR_NOISES * noise_us):
             # The machine may have become faster meanwhile, or the trial may have been lucky.
             control, again = self._again(self.best), self._again(changes)
-            runs += [again] if again else []
-            if not (control and again and self._mean_us(control) - self._mean_us(again) > least_us):
+            shows = control and again and runs.pace_us(control) - runs.pace_us(again) > least_us
+            if not (shows and self._gains(changes, least_us)):
                 verdict = TrialVerdict.UNCONFIRMED
-        return self._rung(changes, runs, verdict, noise_us=least_us, drift=found, drift_limit=limit)
+        return runs.timed(Rung(changes, verdict, noise_us=least_us, drift=found, drift_limit=limit))
+
+    def _gains(self, changes: Kinds, least_us: float) -> bool:
+        """The whole step must be shorter too, or work may have moved into the program's chores."""
+        whole_us = self.runs.timed(Rung(changes, TrialVerdict.KEPT)).step_us or 0
+        is_shorter = whole_us < (1 - LEAST_GAIN) * (self.rungs[self.best_at].step_us or 0)
+        return is_shorter and self.best_us - self.runs.calm_pace_us(changes) > least_us
 
     def _again(self, changes: Kinds) -> Measurement | None:
-        repeat = max(order.repeat for order in self.trials if order.changes == changes) + 1
-        return self._run(TrialOrder(changes, self.steps, repeat)).measured
-
-    def _mean_us(self, measured: Measurement) -> float:
-        return float(steady_us(measured, self.steps).mean())
+        repeat = max(order.repeat for order in self.runs.trials if order.changes == changes) + 1
+        measured = self._run(TrialOrder(changes, self.runs.steps, repeat)).measured
+        return measured if measured in self.runs.of(changes) else None
 
     def _drift(
         self, changes: Kinds, measured: Measurement, gains: bool
@@ -193,33 +204,26 @@ class Climb:
         unstable training blows up any rounding. Further runs tell how far other draws lead:
         one alone may stay close by luck.
         """
-        reference = self._measured(()).losses
-        found = drift(measured.losses, reference, self.passes)
-        limit = max(LEAST_DRIFT_LIMIT, OWN_DRIFTS * _finite(self.own_drift))
+        reference = self._measured(())
+        found = self.runs.drift(measured, reference)
+        limit = max(LEAST_DRIFT_LIMIT, OWN_DRIFTS * finite(self.rungs[0].drift))
         if found is None or not limit < found < math.inf:
             return found, limit
-        starts_alike = _finite(drift(measured.losses[:1], reference)) < LEAST_DRIFT_LIMIT
+        starts_alike = finite(drift(measured.losses[:1], reference.losses)) < LEAST_DRIFT_LIMIT
         if starts_alike or REDRAWING.intersection(changes):
             if not gains and REDRAWING.intersection(set(changes) - set(self.best)):
                 return found, None  # which is not worth that run
             for repeat in range(1, MOST_RESEEDED + 1):
-                self._run(TrialOrder((), self.steps, repeat, reseeds=True))
-                limit = max(limit, OWN_DRIFTS * self._drift_by_chance())
+                self._run(TrialOrder((), self.runs.steps, repeat, reseeds=True))
+                limit = max(limit, OWN_DRIFTS * self.runs.drift_by_chance())
                 if not (gains and limit < found < MOST_RISE * limit):
                     break
         return found, limit
 
-    def _drift_by_chance(self) -> float:
-        """The widest between any two runs of the unchanged program."""
-        runs = [t.measured for order, t in self.trials.items() if t.measured and not order.changes]
-        return max(
-            _finite(drift(a.losses, b.losses, self.passes)) for a, b in permutations(runs, 2)
-        )
-
     def _run(self, order: TrialOrder) -> Trial:
-        if order in self.trials:
-            return self.trials[order]
-        left_s = self.asked.budget_s - sum(trial.duration_s for trial in self.trials.values())
+        if order in self.runs.trials:
+            return self.runs.trials[order]
+        left_s = self.asked.budget_s - sum(trial.duration_s for trial in self.runs.trials.values())
         limit_s = left_s
         if self.rungs:
             self.is_out_of_budget = left_s < self.unchanged_s and not self._unguarded()
@@ -227,35 +231,21 @@ class Climb:
                 raise Halt
             limit_s = HANGS_AFTER * self.unchanged_s + PATIENCE_S
             limit_s += COMPILING_SHARE * self.asked.budget_s * ("compile" in order.changes)
-        trial = self.trials[order] = self.measure(order, max(1, int(min(limit_s, left_s))))
+        trial = self.runs.trials[order] = self.measure(order, max(1, int(min(limit_s, left_s))))
         if self.rungs and trial.failure == TrialVerdict.TIMED_OUT and left_s < limit_s:
             self.is_out_of_budget = True
             raise Halt
+        if self.rungs and order.changes == self.best:
+            self.rungs[self.best_at] = self.runs.timed(self.rungs[self.best_at])
         return trial
 
     def _unguarded(self) -> list[str]:
         """What changed only once may be the user's own doing."""
-        counts = Counter(path for trial in self.trials.values() for path in trial.replaced)
+        counts = Counter(path for trial in self.runs.trials.values() for path in trial.replaced)
         return not_among(sorted(p for p in counts if counts[p] > 1), self.asked.may_write)
 
     def _measured(self, changes: Kinds) -> Measurement:
-        runs = (t.measured for order, t in self.trials.items() if order.changes == changes)
-        return next(filter(None, runs))
-
-    def _rung(
-        self,
-        changes: Kinds,
-        runs: list[Measurement],
-        verdict: TrialVerdict = TrialVerdict.KEPT,
-        **more: float | None,
-    ) -> Rung:
-        each_us = np.concatenate([steady_us(each, self.steps) for each in runs])
-        return msgspec.structs.replace(
-            Rung(changes, verdict, float(each_us.mean()), float(each_us.std(ddof=1))),
-            peak_memory_bytes=runs[-1].peak_memory_bytes,
-            is_settled=not runs[0].loader_workers or is_settled(runs[0], self.steps),
-            **more,
-        )
+        return self.runs.of(changes)[0]
 
     def _untried(self) -> list[Rung]:
         def why(kind: str) -> TrialVerdict | None:
@@ -268,7 +258,3 @@ class Climb:
         done = {*self.best, *self.tried_at_us, *self.harmful}
         untried = ((kind, why(kind)) for kind in self.asked.kinds if kind not in done)
         return [Rung(self._with(kind), verdict) for kind, verdict in untried if verdict]
-
-
-def _finite(value: float | None) -> float:
-    return value if value is not None and math.isfinite(value) else 0

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import sys
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
@@ -13,11 +12,11 @@ from tracefold.capture.dry_run import command_lines
 from tracefold.capture.plan import PlannedCapture
 from tracefold.config.trials import KINDS
 from tracefold.core.errors import InputError, exit_status
-from tracefold.core.files import private_json, write_text
+from tracefold.core.files import from_private_json, private_json, write_text
 from tracefold.core.text import printable
 from tracefold.results.outputs import TRIALS
 from tracefold.traces.receipt import FILE_NAME
-from tracefold.trials.records import Kinds, TrialPlan, TrialsReceipt, trials_folder
+from tracefold.trials.records import Kinds, Predictions, TrialPlan, TrialsReceipt, trials_folder
 from tracefold.trials.runner import are_done, asked_for, receipt_copy, run_trials
 from tracefold.trials.words import budget_line
 from tracefold.workflow.analysis import AnalysisJobs
@@ -136,8 +135,8 @@ class PredictJob(Job, frozen=True):
         return self.of_report.reads()
 
     def run(self, threads: int) -> Iterable[Path]:
-        gains = _predicted(self.of_report, [(kind,) for kind in KINDS]).items()
-        write_text(self.output, private_json({n: {k[0]: own[k] for k in own} for n, own in gains}))
+        gains = _predicted(self.of_report, [(kind,) for kind in KINDS])
+        write_text(self.output, private_json(gains))
         return [self.output]
 
 
@@ -155,24 +154,25 @@ class LadderJob(Job, frozen=True):
             (each, each.ladder) for each in map(TrialsReceipt.read, self.receipts) if each.ladder
         ]
         gains = _predicted(self.of_report, {r.changes for _, own in done for r in own.rungs[1:]})
-        worlds = [Tried(each, own, gains.get(each.world_size, {})) for each, own in done]
+        worlds = [Tried(each, own, gains.get(each.world_size, Predictions())) for each, own in done]
         print(trials_text(worlds))
         return write_trials(self.output.parent, worlds, has_report=bool(gains))
 
 
-def _predicted(job: ReportJob, wanted: Collection[Kinds]) -> dict[int, dict[Kinds, float]]:
+def _predicted(job: ReportJob, wanted: Collection[Kinds]) -> dict[int, Predictions]:
     from tracefold.job.context import Context
-    from tracefold.trials.predict import predicted_gains_us
+    from tracefold.trials.predict import predict
 
     records = [record for shard in job.shards for record in read_records(shard)]
     context = Context(job.output.parent.name, job.settings, ranks=job.ranks)
-    return predicted_gains_us(records, context, job.roof, wanted)
+    return predict(records, context, job.roof, wanted)
 
 
 def main(request_path: str, log_file: str) -> int:
     request = read_request(request_path, TrialsRequest)
     launch = request.launch
-    gains_us = json.loads(request.predictions.read_bytes()).get(str(launch.capture.world_size), {})
+    by_size = from_private_json(request.predictions.read_bytes(), dict[str, Predictions])
+    gains = by_size.get(str(launch.capture.world_size), Predictions())
     with Path(log_file).open("w", buffering=1) as log:
 
         def say(line: str) -> None:
@@ -185,7 +185,7 @@ def main(request_path: str, log_file: str) -> int:
             use_thread_variables(launch)
             say(f"{budget_line(request.asked)}:")
             run_trials(
-                launch.capture, launch.conditions, request.asked, gains_us, say, request.is_forced
+                launch.capture, launch.conditions, request.asked, gains, say, request.is_forced
             )
         except (InputError, OSError) as error:
             print(f"tracefold: error: {error}", file=log)

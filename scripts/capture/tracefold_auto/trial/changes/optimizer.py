@@ -1,4 +1,7 @@
-"""One kernel for the whole update."""
+"""One kernel for Adam's whole update.
+
+Not for SGD: if a GradScaler skips its first fused step, its momentum stays uninitialised memory.
+"""
 
 from __future__ import annotations
 
@@ -14,7 +17,7 @@ class FusedOptimizer(Change):
     kind = "optimizer"
 
     def install(self) -> None:
-        for optimizer in (torch.optim.Adam, torch.optim.AdamW, torch.optim.SGD):
+        for optimizer in (torch.optim.Adam, torch.optim.AdamW):
             self._follow(optimizer)
 
     def _follow(self, kind: Any) -> None:
