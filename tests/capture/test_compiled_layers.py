@@ -5,7 +5,7 @@ import json
 from pathlib import Path
 
 import pytest
-from support.capturing import named
+from support.capturing import named, steps
 
 pytestmark = pytest.mark.usefixtures("programs")
 WAYS = ["eager", "resized", "blocks", "function", "break"]
@@ -53,3 +53,10 @@ def test_compiled_code_has_the_eager_paths_and_leaves_nothing_that_runs(capture,
     assert told[0]["step"] == 3
     lines = {code_at(line) for line in named(ranges, "tracefold line ") if line}
     assert {"x = self.up(x)", "optimizer.step()"} <= lines
+
+
+def test_compiled_functions_that_warm_up_before_any_model_are_no_steps(capture):
+    receipt, [ranges] = capture(
+        command="python awkward.py warm_up_and_train", steps={"skip": 2, "take": 2}
+    )
+    assert steps(ranges)[0] == "train 2" and not receipt.notes

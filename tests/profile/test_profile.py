@@ -49,8 +49,10 @@ def test_a_dry_run_shows_the_command_less_its_secrets(here, capsys):
     command = ["torchrun", "--nproc-per-node=4", "train.py", "--lr", "3e-4", "--token", CANARY]
     assert main(["profile", "--dry-run", "--", *command]) == 0
     assert list(here.iterdir()) == []
-    assert main(["profile", "--dry-run", "--save-config", "kept.yaml", "--", *command]) == 0
-    assert read_config(Path("kept.yaml")).experiments["train"].world_sizes == [4]
+    saving = ["--save-config", "kept.yaml", "--kind", "train"]
+    assert main(["profile", "--dry-run", *saving, "--", *command]) == 0
+    kept = read_config(Path("kept.yaml")).experiments["train"]
+    assert (kept.world_sizes, kept.steps.kind) == ([4], "train")
     assert main(["profile", "--dry-run", "--save-config", "kept.yaml", "--", "other"]) == 2
     of_run = tracefold("run", "--dry-run", "--configfile", "kept.yaml")
     for shown in (capsys.readouterr().out, of_run.stdout + of_run.stderr):

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from contextlib import suppress
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import torch
 
 from tracefold_auto.backward import OUTSIDE, Place
 from tracefold_auto.compilations import CALL
+from tracefold_auto.intent import has_training_code
 from tracefold_auto.steps import FORWARD, Call
 
 if TYPE_CHECKING:
@@ -22,12 +24,26 @@ next_node_number = torch._C._autograd._get_sequence_nr
 class CompiledCalls:
     def __init__(self, annotator: Annotator) -> None:
         self.annotator, self.has_layers = annotator, False
+        self.has_weights = False
+
+    def weight_made(self, *_: object) -> None:
+        self.has_weights = True
+
+    @cached_property
+    def may_train(self) -> bool:
+        return has_training_code()
+
+    def _is_warm_up(self) -> bool:
+        """Megatron-LM runs its fused functions twenty times before it makes the model."""
+        annotator = self.annotator
+        is_early = not (self.has_weights or annotator.steps.has_optimizer)
+        return bool(annotator.window) and is_early and self.may_train
 
     def code(self, name: str, holds_modules: bool) -> After:
         annotator, here = self.annotator, self.annotator.here
         is_inner = here.compiled or here.in_optimizer or annotator.busy
         is_outermost = here.place is None and not is_inner
-        if is_outermost and not here.in_loader:
+        if is_outermost and not (here.in_loader or self._is_warm_up()):
             tracks = torch.is_grad_enabled() and annotator.steps.has_optimizer
             # Its arguments are not seen, so the analysis has only its launches to go by.
             annotator.announce(Call(name, name, name, False, tracks, True, FORWARD), tuple)

@@ -89,6 +89,8 @@ class Hooks:
         torch.optim.Optimizer.profile_hook_step = staticmethod(profile_hook_step)  # type: ignore[method-assign, assignment]
         self.wrap(torch.amp.GradScaler, "step", annotator.scaled_optimizer)
         self.wrap(torch.utils.data.dataloader._BaseDataLoaderIter, "__next__", annotator.loader)
+        modules = torch.nn.modules.module
+        modules.register_module_parameter_registration_hook(self.compiled_calls.weight_made)
         graph_calls = GraphCalls(annotator)
         self.wrap(graph, "capture_begin", graph_calls.recording)
         self.wrap(graph, "capture_end", graph_calls.recorded)

@@ -12,7 +12,7 @@ TRAINS = re.compile(rb"\.backward\(|\boptim\b|Trainer\b|\.fit\(")
 MOST_FILES = 1000
 MAY_TRAIN_LATER = (
     "Only inference was traced. The program has code for training, but was ended before it made an "
-    "optimizer. To wait for training, add `kind: train` to `steps`."
+    "optimizer. To wait for training, add `kind: train` to `steps`, or give --kind train."
 )
 
 

@@ -69,6 +69,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("steps").add_argument
     add("--skip", type=int, default=SKIP, metavar="N", help="before tracing (default: %(default)s)")
     add("--take", type=int, default=TAKE, metavar="N", help="to trace (default: %(default)s)")
+    add("--kind", choices=["train"], help="wait for training, if a model runs before it")
     add("--whole", action="store_true", help="trace the whole run, as for a program without torch")
     add = parser.add_argument_group("where it runs").add_argument
     add("--profile", metavar="slurm", help="or another of Snakemake's profiles (default: here)")
@@ -138,7 +139,7 @@ def _config(arguments: argparse.Namespace) -> dict[str, Any]:
     keys = experiment_keys(words, arguments.ranks)
     keys["watch_imports"] = True
     if not arguments.whole:
-        keys["steps"] = {"skip": arguments.skip, "take": arguments.take}
+        keys["steps"] = {"skip": arguments.skip, "take": arguments.take} | _given(arguments, "kind")
     keys |= _given(arguments, "gpus_per_rank", "share_gpus", "try", "try_budget", "try_may_write")
     if "try" not in keys and keys.keys() & {"try_budget", "try_may_write"}:
         raise InputError("--budget and --may-write go with --try.")

@@ -77,6 +77,17 @@ def serve_on_a_thread():
         Path("finally").touch()
 
 
+def warm_up_and_train():
+    fused = torch.compile(lambda x: x.sin().cos(), backend="eager")
+    for _ in range(20):
+        fused(torch.ones(4))
+    model = torch.nn.Linear(4, 4)
+    optimizer = torch.optim.SGD(model.parameters())
+    for _ in range(1000):
+        fused(model(torch.ones(4))).sum().backward()
+        optimizer.step()
+
+
 def embed_and_train():
     frozen = nn.Linear(4, 4).eval().requires_grad_(False)
     for _ in range(20):
