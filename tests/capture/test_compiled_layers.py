@@ -55,8 +55,9 @@ def test_compiled_code_has_the_eager_paths_and_leaves_nothing_that_runs(capture,
     assert {"x = self.up(x)", "optimizer.step()"} <= lines
 
 
-def test_compiled_functions_that_warm_up_before_any_model_are_no_steps(capture):
-    receipt, [ranges] = capture(
-        command="python awkward.py warm_up_and_train", steps={"skip": 2, "take": 2}
-    )
-    assert steps(ranges)[0] == "train 2" and not receipt.notes
+@pytest.mark.parametrize(
+    ("program", "kind"), [("warm_up_and_train", "train"), ("infer_without_modules", "forward")]
+)
+def test_compiled_functions_that_only_warm_up_are_not_traced(capture, program, kind):
+    _, [ranges] = capture(command=f"python awkward.py {program}", steps={"skip": 8, "take": 5})
+    assert {step.split()[0] for step in steps(ranges)} == {kind}

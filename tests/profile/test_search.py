@@ -4,6 +4,7 @@ import random
 from dataclasses import dataclass, field
 
 import pytest
+from msgspec.structs import replace
 
 from tracefold.config.trials import KINDS
 from tracefold.trials.judge import drift
@@ -29,6 +30,7 @@ class Program:
     stall_ms: object = lambda order, step: 0
     fails: dict = field(default_factory=dict)
     replaces: tuple = ()
+    has_workers: bool = False
 
     def __post_init__(self):
         self.draw, self.ran = random.Random(self.seed), []
@@ -49,6 +51,8 @@ class Program:
         offers = [k for k in self.offers if k != "tf32" or "bf16" not in order.changes]
         losses = [[self.loss_of(order, step)] for step in steps]
         measured = Measurement(steps_us, losses, {kind: [f"{kind}()"] for kind in offers})
+        if self.has_workers and "loader" in order.changes:
+            measured = replace(measured, loader_workers=8, batches_ahead=16)
         return Trial(order, took_s, limit_s, measured, replaced=list(self.replaces))
 
     def search(self, gains_ms=None, budget_s=1200, is_auto=True, may_write=(), captured_ms=0):
@@ -104,17 +108,28 @@ def test_runs_that_other_work_slowed_are_left_out():
     assert ladder.best.changes == ("loader",)
 
 
-@pytest.mark.parametrize("seed", range(5))
-@pytest.mark.parametrize(("saving_ms", "best"), [(600, ("compile",)), (1200, ())])
-def test_saves_of_unlike_lengths_hide_no_gain_unless_it_goes_into_them(seed, saving_ms, best):
+@pytest.mark.parametrize(
+    ("step_ms", "saving_ms", "best_ms"),
+    [(14, 750, 14 + 41), (18, 480, None), (10, 1200, None), (18, 150, 18 + 10)],
+)
+def test_a_save_counts_alike_in_all_runs_unless_a_change_alters_it(step_ms, saving_ms, best_ms):
+    """Two of the 30 timed steps save, for 615 ms on average: 41 ms a step."""
+
     def stall_ms(order, step):
         usual_ms = saving_ms if order.changes else 550 if order.repeat == 1 else 680
         return usual_ms * (step % 20 == 19)
 
-    program = Program(lambda made: 10 if made else 18, ("compile",), seed, 0.02, stall_ms=stall_ms)
-    ladder = program.search()
-    assert ladder.best.changes == best
-    assert ladder.rungs[0].step_us == pytest.approx(18_000 + 2 * 615_000 / 30, rel=0.03)
+    ladder = Program(lambda made: step_ms if made else 18, ("compile",), stall_ms=stall_ms).search()
+    assert bool(ladder.best.changes) == bool(best_ms)
+    assert ladder.best.step_us == pytest.approx(1000 * (best_ms or 18 + 41), rel=0.01)
+
+
+def test_workers_gain_nothing_by_the_saves_that_their_warm_up_leaves_untimed():
+    def stall_ms(order, step):
+        return 600 * (step in (11, 22, 33))
+
+    program = Program(lambda _: 18, ("loader",), stall_ms=stall_ms, has_workers=True)
+    assert verdict_on("loader", program.search()) == TrialVerdict.NO_GAIN
 
 
 def test_predictions_from_a_much_slower_capture_pass_nothing_over():
@@ -172,10 +187,12 @@ def test_drift(with_bf16, reseeded, verdict):
     assert verdict_on("bf16", Program(loss_of=loss_of).search()) == verdict
 
 
-@pytest.mark.parametrize(("with_bf16", "is_kept", "runs"), [(1.09, True, 3), (1.9, False, 1)])
-def test_one_run_under_other_seeds_that_stays_close_is_not_the_last_word(with_bf16, is_kept, runs):
+@pytest.mark.parametrize(
+    ("with_bf16", "is_kept", "runs"), [(1.09, True, 4), (1.2, False, 4), (1.9, False, 1)]
+)
+def test_no_single_run_under_other_seeds_has_the_last_word(with_bf16, is_kept, runs):
     def loss_of(order, step):
-        other = {1: 1.03, 2: 1.01, 3: 0.97, 4: 1.0}[order.repeat] if order.reseeds else 1.0
+        other = {1: 1.03, 2: 1.01, 3: 0.97, 4: 3.0}[order.repeat] if order.reseeds else 1.0
         return 1.0 if not step else with_bf16 if order.changes else other
 
     program = Program(offers=("bf16",), loss_of=loss_of)

@@ -28,12 +28,12 @@ class Compilations:
     def has_breaks(self) -> bool:
         return bool(self.breaks)
 
-    def look(self, step: int, is_traced: bool) -> None:
-        """After each call of compiled code. Dynamo logs its last few dozen compilations."""
+    def look(self, step: int, is_traced: bool) -> bool:
+        """Whether the last call has compiled. Dynamo logs its last few dozen compilations."""
         dynamo = sys.modules["torch._dynamo.utils"]
         log = dynamo._compilation_metrics
         if not log or log[-1] is self.last:
-            return
+            return False
         entries = list(log)
         seen = [at + 1 for at, entry in enumerate(entries) if entry is self.last]
         self.last = entries[-1]
@@ -53,6 +53,7 @@ class Compilations:
                 facts = {"seconds": entry.entire_frame_compile_time_s or 0, "step": step}
                 facts.update(is_traced=is_traced, gave_up="Limit" in str(entry.fail_type))
                 self._add(kind="recompilation", line=line, reason=reason, **facts)
+        return True
 
     def write(self) -> None:
         unwritten, self.unwritten = self.unwritten, []

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 from contextlib import suppress
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import torch
 
 from tracefold_auto.backward import OUTSIDE, Place
 from tracefold_auto.compilations import CALL
-from tracefold_auto.intent import has_training_code
 from tracefold_auto.steps import FORWARD, Call
 
 if TYPE_CHECKING:
@@ -29,21 +27,17 @@ class CompiledCalls:
     def weight_made(self, *_: object) -> None:
         self.has_weights = True
 
-    @cached_property
-    def may_train(self) -> bool:
-        return has_training_code()
-
-    def _is_warm_up(self) -> bool:
-        """Megatron-LM runs its fused functions twenty times before it makes the model."""
-        annotator = self.annotator
-        is_early = not (self.has_weights or annotator.steps.has_optimizer)
-        return bool(annotator.window) and is_early and self.may_train
+    def _has_compiled(self) -> None:
+        """Before any weight, that is a warm-up: Megatron-LM's would fill the steps asked for."""
+        window, steps = self.annotator.window, self.annotator.steps
+        if window and not (window.is_open or self.has_weights or steps.has_optimizer):
+            window.count_afresh()
 
     def code(self, name: str, holds_modules: bool) -> After:
         annotator, here = self.annotator, self.annotator.here
         is_inner = here.compiled or here.in_optimizer or annotator.busy
         is_outermost = here.place is None and not is_inner
-        if is_outermost and not (here.in_loader or self._is_warm_up()):
+        if is_outermost and not here.in_loader:
             tracks = torch.is_grad_enabled() and annotator.steps.has_optimizer
             # Its arguments are not seen, so the analysis has only its launches to go by.
             annotator.announce(Call(name, name, name, False, tracks, True, FORWARD), tuple)
@@ -58,7 +52,8 @@ class CompiledCalls:
             window = annotator.window
             step = annotator.status.steps if window else annotator.steps.count  # as `skip` counts
             with suppress(AttributeError, KeyError):  # Another Dynamo may log otherwise.
-                annotator.compilations.look(step, not window or window.is_open)
+                if annotator.compilations.look(step, not window or window.is_open):
+                    self._has_compiled()
             if not window:
                 annotator.compilations.write()
             if holds_modules and not self.has_layers and annotator.status.order["traced"]:

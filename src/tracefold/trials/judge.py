@@ -20,9 +20,13 @@ def is_settled(measured: Measurement, steps: int) -> bool:
     return steps - measured.batches_ahead - 1 >= max(FEWEST_TIMED, measured.loader_workers)
 
 
+def warmup_steps(steps: int) -> int:
+    return max(WARMUP_STEPS, int(WARMUP_SHARE * steps))
+
+
 def timed_us(measured: Measurement, steps: int) -> Array:
     """The steady ones of the first `steps`. They end at the same step in every trial."""
-    first, workers = max(WARMUP_STEPS, int(WARMUP_SHARE * steps)), measured.loader_workers
+    first, workers = warmup_steps(steps), measured.loader_workers
     if workers and is_settled(measured, steps):
         # Workers fill their queue during the warm-up, and then deliver in rounds.
         first = max(first, measured.batches_ahead + 1)

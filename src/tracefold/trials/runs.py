@@ -1,19 +1,19 @@
 """What all runs so far say of a set of changes, and of the noise between runs."""
 
 from dataclasses import dataclass, field
-from itertools import permutations
+from itertools import combinations
 
 import msgspec
 import numpy as np
 
 from tracefold.rank.stalls import STALL
 from tracefold.trials.judge import (
-    WARMUP_STEPS,
     drift,
     finite,
     is_settled,
     standard_error_us,
     steady_us,
+    warmup_steps,
 )
 from tracefold.trials.records import Kinds, Measurement, Rung, Trial, TrialOrder
 
@@ -21,7 +21,8 @@ from tracefold.trials.records import Kinds, Measurement, Rung, Trial, TrialOrder
 DISTURBED = 1.1
 # However far apart the unchanged runs are, a step of under 40% of theirs is no chance.
 MOST_NOISE = 0.3
-STEPS_PER_CHORE = 10
+# A chore comes at most this often, and may take so many times as long in one run as in another.
+STEPS_PER_CHORE, CHORES_VARY = 10, 1.5
 
 
 @dataclass
@@ -29,27 +30,28 @@ class Runs:
     steps: int
     trials: dict[TrialOrder, Trial] = field(default_factory=dict)
 
-    def of(self, changes: Kinds) -> list[Measurement]:
-        runs = (trial.measured for order, trial in self.trials.items() if order.changes == changes)
+    def of(self, changes: Kinds, reseeded: bool = False) -> list[Measurement]:
+        orders = (o for o in self.trials if (o.changes, o.reseeds) == (changes, reseeded))
+        runs = (self.trials[order].measured for order in orders)
         return [run for run in runs if run and len(run.steps_us) >= self.steps]
 
+    def step_us(self, run: Measurement) -> float:
+        return float(steady_us(self._with_usual_chores(run), self.steps).mean())
+
     def calm(self, changes: Kinds) -> list[Measurement]:
-        fastest_us = min(map(self.pace_us, runs := self.of(changes)))
-        return [run for run in runs if self.pace_us(run) <= DISTURBED * fastest_us]
+        fastest_us = min(map(self.step_us, runs := self.of(changes)))
+        calm = (run for run in runs if self.step_us(run) <= DISTURBED * fastest_us)
+        return [self._with_usual_chores(run) for run in calm]
 
-    def pace_us(self, run: Measurement) -> float:
-        """Its mean step, but for the chores."""
-        return float(steady_us(self._without_chores(run), self.steps).mean())
-
-    def calm_pace_us(self, changes: Kinds) -> float:
-        return float(np.mean([self.pace_us(run) for run in self.calm(changes)]))
+    def calm_us(self, changes: Kinds) -> float:
+        return float(np.mean([steady_us(run, self.steps).mean() for run in self.calm(changes)]))
 
     def noise_us(self, changes: Kinds, base: Kinds) -> float:
-        """In the difference of their paces: that between runs, or between steps if it is more."""
-        first_us, second_us = sorted(map(self.pace_us, self.of(())))[:2]
+        """In the difference of their steps: that between runs, or between steps if it is more."""
+        first_us, second_us = sorted(map(self.step_us, self.of(())))[:2]
         share = min(2 * (second_us - first_us) / (second_us + first_us), MOST_NOISE)
-        one, other = (self._without_chores(self.calm(each)[0]) for each in (changes, base))
-        return max(share * self.calm_pace_us(base), standard_error_us(one, other, self.steps))
+        error_us = standard_error_us(self.calm(changes)[0], self.calm(base)[0], self.steps)
+        return max(share * self.calm_us(base), error_us)
 
     def timed(self, rung: Rung) -> Rung:
         runs = self.calm(rung.changes)
@@ -68,17 +70,28 @@ class Runs:
         return drift(run.losses, other.losses, passes)
 
     def drift_by_chance(self) -> float:
-        """The widest between any two runs of the unchanged program."""
-        return max(finite(self.drift(*pair)) for pair in permutations(self.of(()), 2))
+        """The median between two runs of the unchanged program under different seeds."""
+        pairs = combinations([*self.of((), reseeded=True), self.of(())[0]], 2)
+        return float(np.median([finite(self.drift(*pair)) for pair in pairs] or [0]))
 
-    def _without_chores(self, run: Measurement) -> Measurement:
-        """A chore, such as a save, stalls the same few steps of each run, by very unlike times."""
-        unchanged = np.array([each.steps_us[: self.steps] for each in self.of(())])
-        stalls = (unchanged > STALL * np.median(unchanged, axis=1, keepdims=True)).all(axis=0)
-        chores = {at for at in range(WARMUP_STEPS, self.steps) if stalls[at]}
+    def _with_usual_chores(self, run: Measurement) -> Measurement:
+        """A chore, such as a save, stalls the same few steps of each run, by unlike times.
+
+        That would hide a gain, or pass for one. So it counts as in the first two runs, unless it
+        differs by more than chance. It is spread over all steps, since some runs time fewer.
+        """
+        first = self.of(())[:2]
+        *usual, own = np.array([each.steps_us[: self.steps] for each in (*first, run)], float)
+        is_chore = np.all([each > STALL * np.median(each) for each in usual], axis=0)
+        is_chore[: warmup_steps(self.steps)] = False
         # The wait for each round of a loader's workers is none.
-        if len(chores) * max(STEPS_PER_CHORE, 2 * self.of(())[0].loader_workers) > self.steps:
+        most = self.steps / max(STEPS_PER_CHORE, 2 * first[0].loader_workers)
+        if not 0 < is_chore.sum() <= most:
             return run
-        usual_us = float(np.median(run.steps_us))
-        steps_us = [usual_us if at in chores else us for at, us in enumerate(run.steps_us)]
-        return msgspec.structs.replace(run, steps_us=steps_us)
+        *usual_us, own_us = ((each[is_chore] - np.median(each)).sum() for each in (*usual, own))
+        if 1 / CHORES_VARY < own_us / np.mean(usual_us) < CHORES_VARY:
+            own_us = np.mean(usual_us)
+        own[is_chore] = np.median(own)
+        if is_chore.sum() > 1:  # One alone is a stall.
+            own += own_us / (self.steps - warmup_steps(self.steps))
+        return msgspec.structs.replace(run, steps_us=own.tolist())

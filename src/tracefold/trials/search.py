@@ -41,6 +41,8 @@ SHORTER = 0.9
 LEAST_DRIFT_LIMIT, OWN_DRIFTS = 0.02, 2
 # Runs under other seeds, and the factor by which further ones may yet raise the limit.
 MOST_RESEEDED, MOST_RISE = 4, 4
+# In 25 steps of a GAN, bf16 drifts twice as far as other seeds do at the median.
+MEDIAN_DRIFTS = 3
 # A trial hangs if it takes so much longer than the unchanged program. Compiling gets a share more.
 HANGS_AFTER, PATIENCE_S, COMPILING_SHARE = 3, 30, 0.25
 # The steps after a trial's timed ones, in which its processes agree to end: alone, and with peers.
@@ -83,7 +85,7 @@ class Climb:
 
     @property
     def best_us(self) -> float:
-        return self.runs.calm_pace_us(self.best)
+        return self.runs.calm_us(self.best)
 
     @property
     def gains_us(self) -> dict[str, float]:
@@ -142,6 +144,7 @@ class Climb:
 
     def _is_open(self, kind: str) -> bool:
         is_new = self.best_us < SHORTER * self.tried_at_us.get(kind, math.inf)
+        is_new &= all(rung.changes != self._with(kind) for rung in self.rungs)
         is_left = kind not in self.best and kind not in self.harmful
         return is_left and is_new and self._applies(kind) and self._is_worth_it(kind)
 
@@ -150,7 +153,7 @@ class Climb:
 
     def _is_worth_it(self, kind: str) -> bool:
         """A prediction is rough, so half of the least gain will do."""
-        is_outdated = self.best_us < SHORTER * self.runs.calm_pace_us(())
+        is_outdated = self.best_us < SHORTER * self.runs.calm_us(())
         gain_us = self.gains_us.get(kind, math.inf)
         if kind == "compile":  # It launches less too, where graphs may be impossible.
             gain_us = max(gain_us, self.gains_us.get("graphs", 0))
@@ -170,28 +173,26 @@ class Climb:
             return Rung(changes, TrialVerdict.FAILED, cause=cause)
         noise_us = runs.noise_us(changes, self.best)
         least_us = max(NOISES * noise_us, LEAST_GAIN * self.best_us)
-        found, limit = self._drift(changes, measured, self._gains(changes, least_us))
-        verdict = TrialVerdict.KEPT if self._gains(changes, least_us) else TrialVerdict.NO_GAIN
+        gain_us = self._gain_us(changes)
+        found, limit = self._drift(changes, measured, gain_us > least_us)
+        verdict = TrialVerdict.KEPT if gain_us > least_us else TrialVerdict.NO_GAIN
         if found is None:
             verdict = TrialVerdict.NO_LOSSES
         elif limit is not None and found > limit:
             verdict, found = TrialVerdict.DRIFTED, found if math.isfinite(found) else None
-        elif verdict == TrialVerdict.KEPT and not self._gains(changes, CLEAR_NOISES * noise_us):
+        elif least_us < gain_us < CLEAR_NOISES * noise_us:
             # The machine may have become faster meanwhile, or the trial may have been lucky.
             control, again = self._again(self.best), self._again(changes)
-            shows = control and again and runs.pace_us(control) - runs.pace_us(again) > least_us
-            if not (shows and self._gains(changes, least_us)):
+            shows = control and again and runs.step_us(control) - runs.step_us(again) > least_us
+            if not (shows and self._gain_us(changes) > least_us):
                 verdict = TrialVerdict.UNCONFIRMED
         return runs.timed(Rung(changes, verdict, noise_us=least_us, drift=found, drift_limit=limit))
 
-    def _gains(self, changes: Kinds, least_us: float) -> bool:
-        """The whole step must be shorter too, or work may have moved into the program's chores."""
-        whole_us = self.runs.timed(Rung(changes, TrialVerdict.KEPT)).step_us or 0
-        is_shorter = whole_us < (1 - LEAST_GAIN) * (self.rungs[self.best_at].step_us or 0)
-        return is_shorter and self.best_us - self.runs.calm_pace_us(changes) > least_us
+    def _gain_us(self, changes: Kinds) -> float:
+        return self.best_us - self.runs.calm_us(changes)
 
     def _again(self, changes: Kinds) -> Measurement | None:
-        repeat = max(order.repeat for order in self.runs.trials if order.changes == changes) + 1
+        repeat = 1 + sum(o.changes == changes and not o.reseeds for o in self.runs.trials)
         measured = self._run(TrialOrder(changes, self.runs.steps, repeat)).measured
         return measured if measured in self.runs.of(changes) else None
 
@@ -213,12 +214,19 @@ class Climb:
         if starts_alike or REDRAWING.intersection(changes):
             if not gains and REDRAWING.intersection(set(changes) - set(self.best)):
                 return found, None  # which is not worth that run
-            for repeat in range(1, MOST_RESEEDED + 1):
-                self._run(TrialOrder((), self.runs.steps, repeat, reseeds=True))
-                limit = max(limit, OWN_DRIFTS * self.runs.drift_by_chance())
-                if not (gains and limit < found < MOST_RISE * limit):
-                    break
+            self._run(TrialOrder((), self.runs.steps, reseeds=True))
+            limit = max(limit, self._limit_by_chance())
+            if limit < found < MOST_RISE * limit:
+                if not gains:
+                    return found, None
+                for repeat in range(2, MOST_RESEEDED + 1):
+                    self._run(TrialOrder((), self.runs.steps, repeat, reseeds=True))
+                limit = max(limit, self._limit_by_chance())
         return found, limit
+
+    def _limit_by_chance(self) -> float:
+        has_several = len(self.runs.of((), reseeded=True)) > 1
+        return (MEDIAN_DRIFTS if has_several else OWN_DRIFTS) * self.runs.drift_by_chance()
 
     def _run(self, order: TrialOrder) -> Trial:
         if order in self.runs.trials:

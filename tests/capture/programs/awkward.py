@@ -79,13 +79,20 @@ def serve_on_a_thread():
 
 def warm_up_and_train():
     fused = torch.compile(lambda x: x.sin().cos(), backend="eager")
-    for _ in range(20):
-        fused(torch.ones(4))
+    for size in ((4,), (4, 4), (4, 4, 4), (4, 4, 4, 4)):
+        for _ in range(5):
+            fused(torch.ones(size))
     model = torch.nn.Linear(4, 4)
     optimizer = torch.optim.SGD(model.parameters())
     for _ in range(1000):
         fused(model(torch.ones(4))).sum().backward()
         optimizer.step()
+
+
+def infer_without_modules():
+    layer = torch.compile(lambda x: x @ X.T, backend="eager")
+    for _ in range(15):
+        layer(X)
 
 
 def embed_and_train():
