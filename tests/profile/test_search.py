@@ -113,11 +113,11 @@ def test_runs_that_other_work_slowed_are_left_out():
     [(14, 750, 14 + 41), (18, 480, None), (10, 1200, None), (18, 150, 18 + 10)],
 )
 def test_a_save_counts_alike_in_all_runs_unless_a_change_alters_it(step_ms, saving_ms, best_ms):
-    """Two of the 30 timed steps save, for 615 ms on average: 41 ms a step."""
+    """Two of the 30 timed steps save, for 615 ms on average. The first also compiles."""
 
     def stall_ms(order, step):
         usual_ms = saving_ms if order.changes else 550 if order.repeat == 1 else 680
-        return usual_ms * (step % 20 == 19)
+        return usual_ms * (step % 20 == 19) + 20_000 * (step == 19 and "compile" in order.changes)
 
     ladder = Program(lambda made: step_ms if made else 18, ("compile",), stall_ms=stall_ms).search()
     assert bool(ladder.best.changes) == bool(best_ms)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from itertools import combinations
+from statistics import median_low
 
 import msgspec
 import numpy as np
@@ -88,10 +89,11 @@ class Runs:
         most = self.steps / max(STEPS_PER_CHORE, 2 * first[0].loader_workers)
         if not 0 < is_chore.sum() <= most:
             return run
-        *usual_us, own_us = ((each[is_chore] - np.median(each)).sum() for each in (*usual, own))
-        if 1 / CHORES_VARY < own_us / np.mean(usual_us) < CHORES_VARY:
-            own_us = np.mean(usual_us)
+        usual_us = np.mean([each[is_chore] - np.median(each) for each in usual], axis=0)
+        # The first evaluation may also compile.
+        ratio = median_low((own[is_chore] - np.median(own)) / usual_us)
+        chores_us = usual_us.sum() * (1 if 1 / CHORES_VARY < ratio < CHORES_VARY else ratio)
         own[is_chore] = np.median(own)
         if is_chore.sum() > 1:  # One alone is a stall.
-            own += own_us / (self.steps - warmup_steps(self.steps))
+            own += chores_us / (self.steps - warmup_steps(self.steps))
         return msgspec.structs.replace(run, steps_us=own.tolist())
