@@ -59,6 +59,13 @@ def test_masks_in_kernel_names(name, causal):
     assert evidence_of(name).causal == causal
 
 
+@pytest.mark.parametrize(("beta", "read"), [("0.", 0), ("0.0", 0), (0, 0), ("1.", 42), ("", 42)])
+def test_a_product_with_a_beta_of_0_does_not_read_what_it_is_added_to(beta, read):
+    sizes = [[2, 3, 7], [2, 3, 5], [2, 5, 7], [], []]
+    found = cost("baddbmm", sizes, values=["", "", "", beta, 1])
+    assert found == (2 * 2 * 3 * 5 * 7, 2 * (read + 30 + 70 + 42))
+
+
 def test_light_operators_move_each_tensor_once():
     assert cost("add", [[4, 1, 8], [5, 1], []], ["c10::Half", "float", "Scalar"]) == (
         160,

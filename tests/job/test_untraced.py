@@ -5,12 +5,15 @@ Its six timed steps of "decode batch=4" take 8.14 ms, in which the GPU works for
 
 import json
 import shutil
+from types import SimpleNamespace
 
+import numpy as np
 import pandas as pd
 import pytest
 from support.reports import run_report, trace, traces
 
 from tracefold.cli.main import main
+from tracefold.job.untraced import untraced_of
 
 DECODE, TRACED_US = "decode batch=4", 8135.6335
 STEADY_US = [3990, 4010, 4000, 3995, 4005]
@@ -49,6 +52,19 @@ def test_the_untraced_step_is_the_headline_and_bounds_every_gain(report):
     traced = decode(report(None), "opportunities").set_index("kind")
     assert fixes.predicted_us["graphs"] == pytest.approx(traced.predicted_us["graphs"], rel=0.05)
     assert (traced.upper_bound["graphs"], fixes.upper_bound["graphs"]) == (True, False)
+
+
+def test_a_stage_that_waits_for_the_first_to_start_nsys_does_not_set_the_step():
+    """Megatron-LM's two stages on an H100. Its own log has 281 to 292 ms."""
+    stages_ms = [283.5, 291.1, 297.2, 286.0, 283.4], [285.9, 289.9, 298.1, 286.6, 487.4]
+    timed = [
+        SimpleNamespace(steps_us={"train": [1000 * ms for ms in own]}, is_after=False)
+        for own in stages_ms
+    ]
+    receipt = SimpleNamespace(ranks=[SimpleNamespace(rank=n, untraced=timed[n]) for n in (0, 1)])
+    traced = np.rec.fromrecords([(350e3, 150e3, 100e3)] * 2, names="step_us,idle_us,exposed_us")
+    found = untraced_of(receipt, "train", traced, {0: traced, 1: traced})
+    assert [found.mean_us(0), found.mean_us(1)] == pytest.approx([289_450, 290_125])
 
 
 def test_the_graphs_fix_is_the_what_if(report, tmp_path, capsys):

@@ -121,6 +121,7 @@ def test_a_save_counts_alike_in_all_runs_unless_a_change_alters_it(step_ms, savi
 
     ladder = Program(lambda made: step_ms if made else 18, ("compile",), stall_ms=stall_ms).search()
     assert bool(ladder.best.changes) == bool(best_ms)
+    assert "41.0 ms" in ladder.rungs[0].cause
     assert ladder.best.step_us == pytest.approx(1000 * (best_ms or 18 + 41), rel=0.01)
 
 

@@ -120,11 +120,11 @@ def test_a_gain_is_not_predicted_from_a_capture_that_was_much_slower():
     receipt = TrialsReceipt.read(DATA / "trials_format_1/receipt.json")
     step_us = receipt.ladder.rungs[0].step_us
     near, far = (
-        trials_text([Tried(receipt, receipt.ladder, Predictions(us, {"bf16": 748_100}))])
-        for us in (1.1 * step_us, 8 * step_us)
+        trials_text([Tried(receipt, receipt.ladder, Predictions(us, {"bf16": 750_000}))])
+        for us in (1.25 * step_us, 8 * step_us)
     )
-    assert "748.1 ms" in near and "do not hold" not in near
-    assert "748.1 ms" not in far and "do not hold" in far
+    assert "600.0 ms" in near and "do not hold" not in near
+    assert "750.0 ms" not in far and "93.8 ms" not in far and "do not hold" in far
 
 
 def test_graphs_can_still_be_tried_once_compiling_is_kept(monkeypatch, tmp_path):

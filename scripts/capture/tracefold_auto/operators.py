@@ -159,6 +159,7 @@ def _is_tensor(value: Any) -> bool:
 
 
 def _number(value: Any) -> str:
-    """Sizes and flags. Other values, such as a learning rate, are none of a trace's business."""
+    """Sizes, flags and 0. Other values, such as a learning rate, are no trace's business."""
     each = value if isinstance(value, list) else [value]
-    return str(value) if all(isinstance(item, int) for item in each) else ""
+    is_shown = all(isinstance(item, int) or (isinstance(item, float) and not item) for item in each)
+    return str(value) if is_shown else ""

@@ -37,14 +37,16 @@ def untraced_of(
     timed = {own.rank: own.untraced for own in (receipt.ranks if receipt else ()) if own.untraced}
     if not timed:
         return Untraced(why_unknown="no capture with `steps` timed untraced steps")
-    steps_us = {}
+    is_after, steps_us = any(own.is_after for own in timed.values()), {}
+    # A rank that is ahead, as a pipeline's first stage is, starts nsys within a peer's last step.
+    until = -1 if len(timed) > 1 and not is_after else None
     for rank in steps:
-        each_us = timed[rank].steps_us.get(title, []) if rank in timed else []
+        each_us = timed[rank].steps_us.get(title, [])[:until] if rank in timed else []
         if len(each_us) < 2:
             return Untraced(why_unknown="fewer than two such steps ran untraced")
         steps_us[rank] = np.array(each_us)
     steps_us = without_lone_stalls(steps_us)
-    found = Untraced(steps_us, any(own.is_after for own in timed.values()))
+    found = Untraced(steps_us, is_after)
     slowest = max(steps, key=found.mean_us)
     mean_us, traced_us = found.mean_us(slowest), steps[slowest]["step_us"]
     traced_us = traced_us[~np.isnan(traced_us)]

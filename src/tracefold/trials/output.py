@@ -105,7 +105,7 @@ def trials_text(worlds: Sequence[Tried]) -> str:
         lines.append(" " + "  ".join(table[0]))
         for rung, cells in zip(rungs, table[1:], strict=True):
             lines.append(" " + "  ".join(cells).rstrip())
-            if rung.changes or not rung.is_settled:
+            if rung.changes or rung.cause or not rung.is_settled:
                 lines += _wrapped(note(rung), "     ")
         lines += (line for text in tried.warnings for line in _wrapped(f"warning: {text}", " "))
         if tried.ladder.edits:

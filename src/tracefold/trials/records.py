@@ -25,7 +25,9 @@ class Predictions(msgspec.Struct, frozen=True):
     """By kinds joined by `+`."""
 
     def holding_for(self, step_us: float) -> dict[str, float]:
-        return self.gains_us if self.step_us <= MOST_SLOWER * step_us else {}
+        """Of a shorter step they are the same share."""
+        slower = max(self.step_us / step_us, 1)
+        return {name: us / slower for name, us in self.gains_us.items() if slower <= MOST_SLOWER}
 
 
 class TrialVerdict(StrEnum):

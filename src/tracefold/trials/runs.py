@@ -7,6 +7,7 @@ from statistics import median_low
 import msgspec
 import numpy as np
 
+from tracefold.core.columns import Array
 from tracefold.rank.stalls import STALL
 from tracefold.trials.judge import (
     drift,
@@ -81,19 +82,29 @@ class Runs:
         That would hide a gain, or pass for one. So it counts as in the first two runs, unless it
         differs by more than chance. It is spread over all steps, since some runs time fewer.
         """
-        first = self.of(())[:2]
-        *usual, own = np.array([each.steps_us[: self.steps] for each in (*first, run)], float)
-        is_chore = np.all([each > STALL * np.median(each) for each in usual], axis=0)
-        is_chore[: warmup_steps(self.steps)] = False
-        # The wait for each round of a loader's workers is none.
-        most = self.steps / max(STEPS_PER_CHORE, 2 * first[0].loader_workers)
-        if not 0 < is_chore.sum() <= most:
+        is_chore, usual_us = self._chores()
+        if not is_chore.any():
             return run
-        usual_us = np.mean([each[is_chore] - np.median(each) for each in usual], axis=0)
+        own = np.array(run.steps_us[: self.steps], float)
         # The first evaluation may also compile.
         ratio = median_low((own[is_chore] - np.median(own)) / usual_us)
-        chores_us = usual_us.sum() * (1 if 1 / CHORES_VARY < ratio < CHORES_VARY else ratio)
         own[is_chore] = np.median(own)
-        if is_chore.sum() > 1:  # One alone is a stall.
-            own += chores_us / (self.steps - warmup_steps(self.steps))
+        own += self.chores_us() * (1 if 1 / CHORES_VARY < ratio < CHORES_VARY else ratio)
         return msgspec.structs.replace(run, steps_us=own.tolist())
+
+    def chores_us(self) -> float:
+        """Per step. One alone is a stall, and is left out."""
+        is_chore, usual_us = self._chores()
+        timed = self.steps - warmup_steps(self.steps)
+        return float(usual_us.sum()) / timed if is_chore.sum() > 1 else 0
+
+    def _chores(self) -> tuple[Array, Array]:
+        """Which steps have one, and what each takes."""
+        first = self.of(())[:2]
+        each_us = np.array([run.steps_us[: self.steps] for run in first])
+        median_us = np.median(each_us, axis=1, keepdims=True)
+        is_chore = (each_us > STALL * median_us).all(axis=0)
+        is_chore[: warmup_steps(self.steps)] = False
+        # The wait for each round of a loader's workers is none.
+        is_chore &= is_chore.sum() * max(STEPS_PER_CHORE, 2 * first[0].loader_workers) <= self.steps
+        return is_chore, (each_us - median_us)[:, is_chore].mean(axis=0)

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from tracefold.config.trials import KINDS
+from tracefold.core.findings import duration
 from tracefold.trials.files import not_among
 from tracefold.trials.judge import FEWEST_TIMED, drift, finite
 from tracefold.trials.records import (
@@ -130,7 +131,11 @@ class Climb:
         if len(both := runs.of(())) < 2:
             raise NoBaseline(second)
         self.unchanged_s = second.duration_s
-        self.rungs.append(runs.timed(Rung((), TrialVerdict.KEPT, drift=runs.drift(both[1], one))))
+        cause = ""
+        if chores_us := runs.chores_us():
+            cause = f"Stalls that recur, such as saves, are {duration(chores_us)} of its step."
+        rung = Rung((), TrialVerdict.KEPT, drift=runs.drift(both[1], one), cause=cause)
+        self.rungs.append(runs.timed(rung))
         for _ in range(MOST_UNCHANGED - 2):
             if len(runs.calm(())) < 2:
                 self._again(())

@@ -92,7 +92,7 @@ class Arguments:
     def value(self, index: int) -> Any:
         """A scalar or a list of them, or None where it is not recorded."""
         text = self.values[index] if index < len(self.values) else ""
-        return json.loads(text.lower()) if text else None
+        return json.loads(text.lower().removesuffix(".")) if text else None
 
     def dtype(self, index: int) -> str | None:
         dtype = known_dtype(self._type(index))

@@ -29,6 +29,12 @@ def product(first: int, out_bytes: float | None, args: Arguments) -> Cost:
     return Cost("product", 2 * batch * m * n * k, traffic, args.dtype(first), shape)
 
 
+def _added_product(args: Arguments) -> Cost:
+    """With a beta of 0, as in Megatron-LM's attention, the first operand is not read."""
+    cost = product(1, None, args)
+    return replace(cost, bytes=(cost.bytes or 0) - args.bytes(0)) if args.value(3) == 0 else cost
+
+
 def _scaled(
     formula: Callable[[float, Arguments], Cost], scales: tuple[int, int], out: int, args: Arguments
 ) -> Cost:
@@ -123,7 +129,7 @@ FORMULAS: dict[str, Callable[[Arguments], Cost]] = {
     **dict.fromkeys(("mm", "bmm", "mv", "dot"), partial(product, 0, None)),
     **dict.fromkeys(
         ("addmm", "addmm_", "_addmm_activation", "baddbmm", "baddbmm_", "addmv", "addmv_"),
-        partial(product, 1, None),
+        _added_product,
     ),
     "_int_mm": partial(product, 0, 4),
     "_scaled_mm": partial(_scaled, partial(product, 0), (2, 3), 6),
