@@ -12,4 +12,4 @@ experiments:
     inputs: [Megatron-LM/pretrain_gpt.py]
     world_sizes: [4, 8]
     environment: {CUDA_DEVICE_MAX_CONNECTIONS: 1}
-    steps: {skip: 10, take: 3}
+    steps: {skip: 10, take: 3, kind: train}   # It warms up compiled functions before it trains.
