@@ -54,9 +54,13 @@ def test_the_untraced_step_is_the_headline_and_bounds_every_gain(report):
     assert (traced.upper_bound["graphs"], fixes.upper_bound["graphs"]) == (True, False)
 
 
-def test_a_stage_that_waits_for_the_first_to_start_nsys_does_not_set_the_step():
+@pytest.mark.parametrize(
+    ("last_ms", "means_us"),
+    [((283.4, 487.4), [289_450, 290_125]), ((330, 330), [297_560, 298_100])],
+)
+def test_a_stage_that_waits_for_the_first_to_start_nsys_does_not_set_the_step(last_ms, means_us):
     """Megatron-LM's two stages on an H100. Its own log has 281 to 292 ms."""
-    stages_ms = [283.5, 291.1, 297.2, 286.0, 283.4], [285.9, 289.9, 298.1, 286.6, 487.4]
+    stages_ms = [283.5, 291.1, 297.2, 286.0, last_ms[0]], [285.9, 289.9, 298.1, 286.6, last_ms[1]]
     timed = [
         SimpleNamespace(steps_us={"train": [1000 * ms for ms in own]}, is_after=False)
         for own in stages_ms
@@ -64,7 +68,7 @@ def test_a_stage_that_waits_for_the_first_to_start_nsys_does_not_set_the_step():
     receipt = SimpleNamespace(ranks=[SimpleNamespace(rank=n, untraced=timed[n]) for n in (0, 1)])
     traced = np.rec.fromrecords([(350e3, 150e3, 100e3)] * 2, names="step_us,idle_us,exposed_us")
     found = untraced_of(receipt, "train", traced, {0: traced, 1: traced})
-    assert [found.mean_us(0), found.mean_us(1)] == pytest.approx([289_450, 290_125])
+    assert [found.mean_us(0), found.mean_us(1)] == pytest.approx(means_us)
 
 
 def test_the_graphs_fix_is_the_what_if(report, tmp_path, capsys):

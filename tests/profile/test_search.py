@@ -110,7 +110,7 @@ def test_runs_that_other_work_slowed_are_left_out():
 
 @pytest.mark.parametrize(
     ("step_ms", "saving_ms", "best_ms"),
-    [(14, 750, 14 + 41), (18, 480, None), (10, 1200, None), (18, 150, 18 + 10)],
+    [(14, 750, 14 + 41), (18, 480, None), (10, 1200, None), (18, 150, 18 + 25.5)],
 )
 def test_a_save_counts_alike_in_all_runs_unless_a_change_alters_it(step_ms, saving_ms, best_ms):
     """Two of the 30 timed steps save, for 615 ms on average. The first also compiles."""
@@ -123,6 +123,24 @@ def test_a_save_counts_alike_in_all_runs_unless_a_change_alters_it(step_ms, savi
     assert bool(ladder.best.changes) == bool(best_ms)
     assert "41.0 ms" in ladder.rungs[0].cause
     assert ladder.best.step_us == pytest.approx(1000 * (best_ms or 18 + 41), rel=0.01)
+
+
+@pytest.mark.parametrize(
+    ("stalls_ms", "step_ms", "verdict"),
+    [
+        ([(100, 3000), (100, 3000)], 25, TrialVerdict.NO_GAIN),  # only the evaluation gains
+        ([(200, 9000), (200, 9000)], 16, TrialVerdict.NO_GAIN),
+        ([(200, 1500), (200, 3000)], 18, TrialVerdict.UNCONFIRMED),  # a lucky save
+        ([(200, 1500), (200, 1500)], 18, TrialVerdict.KEPT),
+    ],
+)
+def test_each_chore_counts_for_itself(stalls_ms, step_ms, verdict):
+    def stall_ms(order, step):
+        own_ms = stalls_ms[order.repeat - 1] if order.changes else (200, 3000)
+        return dict(zip((19, 39), own_ms, strict=True)).get(step, 0)
+
+    program = Program(lambda made: step_ms if made else 18, ("bf16",), stall_ms=stall_ms)
+    assert verdict_on("bf16", program.search()) == verdict
 
 
 def test_workers_gain_nothing_by_the_saves_that_their_warm_up_leaves_untimed():

@@ -9,6 +9,7 @@ import torch
 
 from tracefold_auto.backward import OUTSIDE, Place
 from tracefold_auto.compilations import CALL
+from tracefold_auto.intent import has_training_code
 from tracefold_auto.steps import FORWARD, Call
 
 if TYPE_CHECKING:
@@ -30,7 +31,8 @@ class CompiledCalls:
     def _has_compiled(self) -> None:
         """Before any weight, that is a warm-up: Megatron-LM's would fill the steps asked for."""
         window, steps = self.annotator.window, self.annotator.steps
-        if window and not (window.is_open or self.has_weights or steps.has_optimizer):
+        is_early = not (self.has_weights or steps.has_optimizer)
+        if window and not window.is_open and is_early and has_training_code():
             window.count_afresh()
 
     def code(self, name: str, holds_modules: bool) -> After:

@@ -12,6 +12,7 @@ from tracefold.traces.receipt import CaptureReceipt
 # Other steps stand for the traced ones only if they are like them. A GPU's clock drifts by the
 # first two, and the third bounds how much more the slow steps may weigh in one mean.
 MOST_OF_TRACED, LEAST_OF_BUSY, MOST_SKEW = 1.03, 0.95, 1.1
+MOST_APART = 1.1  # of the ranks' times for one step
 
 
 @dataclass(frozen=True)
@@ -37,16 +38,18 @@ def untraced_of(
     timed = {own.rank: own.untraced for own in (receipt.ranks if receipt else ()) if own.untraced}
     if not timed:
         return Untraced(why_unknown="no capture with `steps` timed untraced steps")
-    is_after, steps_us = any(own.is_after for own in timed.values()), {}
+    steps_us, until = {}, None
     # A rank that is ahead, as a pipeline's first stage is, starts nsys within a peer's last step.
-    until = -1 if len(timed) > 1 and not is_after else None
+    last_us = [us for own in timed.values() for us in own.steps_us.get(title, [])[-1:]]
+    if last_us and max(last_us) > MOST_APART * min(last_us):
+        until = -1
     for rank in steps:
         each_us = timed[rank].steps_us.get(title, [])[:until] if rank in timed else []
         if len(each_us) < 2:
             return Untraced(why_unknown="fewer than two such steps ran untraced")
         steps_us[rank] = np.array(each_us)
     steps_us = without_lone_stalls(steps_us)
-    found = Untraced(steps_us, is_after)
+    found = Untraced(steps_us, any(own.is_after for own in timed.values()))
     slowest = max(steps, key=found.mean_us)
     mean_us, traced_us = found.mean_us(slowest), steps[slowest]["step_us"]
     traced_us = traced_us[~np.isnan(traced_us)]

@@ -1,8 +1,8 @@
 """What all runs so far say of a set of changes, and of the noise between runs."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import combinations
-from statistics import median_low
 
 import msgspec
 import numpy as np
@@ -37,20 +37,21 @@ class Runs:
         runs = (self.trials[order].measured for order in orders)
         return [run for run in runs if run and len(run.steps_us) >= self.steps]
 
-    def step_us(self, run: Measurement) -> float:
-        return float(steady_us(self._with_usual_chores(run), self.steps).mean())
+    def steps_us(self, changes: Kinds) -> list[float]:
+        """The mean of each run."""
+        return [float(steady_us(run, self.steps).mean()) for run in self._evened(changes)]
 
     def calm(self, changes: Kinds) -> list[Measurement]:
-        fastest_us = min(map(self.step_us, runs := self.of(changes)))
-        calm = (run for run in runs if self.step_us(run) <= DISTURBED * fastest_us)
-        return [self._with_usual_chores(run) for run in calm]
+        each_us = self.steps_us(changes)
+        runs = zip(self._evened(changes), each_us, strict=True)
+        return [run for run, step_us in runs if step_us <= DISTURBED * min(each_us)]
 
     def calm_us(self, changes: Kinds) -> float:
         return float(np.mean([steady_us(run, self.steps).mean() for run in self.calm(changes)]))
 
     def noise_us(self, changes: Kinds, base: Kinds) -> float:
         """In the difference of their steps: that between runs, or between steps if it is more."""
-        first_us, second_us = sorted(map(self.step_us, self.of(())))[:2]
+        first_us, second_us = sorted(self.steps_us(()))[:2]
         share = min(2 * (second_us - first_us) / (second_us + first_us), MOST_NOISE)
         error_us = standard_error_us(self.calm(changes)[0], self.calm(base)[0], self.steps)
         return max(share * self.calm_us(base), error_us)
@@ -76,27 +77,29 @@ class Runs:
         pairs = combinations([*self.of((), reseeded=True), self.of(())[0]], 2)
         return float(np.median([finite(self.drift(*pair)) for pair in pairs] or [0]))
 
-    def _with_usual_chores(self, run: Measurement) -> Measurement:
-        """A chore, such as a save, stalls the same few steps of each run, by unlike times.
+    def chores_us(self, changes: Kinds) -> list[float]:
+        """What they add to a step, in each run.
 
-        That would hide a gain, or pass for one. So it counts as in the first two runs, unless it
-        differs by more than chance. It is spread over all steps, since some runs time fewer.
+        A chore, such as a save, stalls the same few steps of each run, by unlike times. That would
+        hide a gain, or pass for one. So it counts as in the first two runs, unless it differs by
+        more than chance. One alone is a stall, and is left out.
         """
         is_chore, usual_us = self._chores()
-        if not is_chore.any():
-            return run
-        own = np.array(run.steps_us[: self.steps], float)
-        # The first evaluation may also compile.
-        ratio = median_low((own[is_chore] - np.median(own)) / usual_us)
-        own[is_chore] = np.median(own)
-        own += self.chores_us() * (1 if 1 / CHORES_VARY < ratio < CHORES_VARY else ratio)
-        return msgspec.structs.replace(run, steps_us=own.tolist())
+        runs = np.array([run.steps_us[: self.steps] for run in self.of(changes)])
+        own_us = (runs - np.median(runs, axis=1, keepdims=True))[:, is_chore].clip(0)
+        if "compile" in changes:  # The first evaluation compiles too.
+            own_us[:, :1] = np.minimum(own_us[:, :1], usual_us[:1])
+        is_usual = (own_us < CHORES_VARY * usual_us) & (usual_us < CHORES_VARY * own_us)
+        sums_us = np.where(is_usual, usual_us, own_us).sum(axis=1) * (len(usual_us) > 1)
+        return [float(us) / (self.steps - warmup_steps(self.steps)) for us in sums_us]
 
-    def chores_us(self) -> float:
-        """Per step. One alone is a stall, and is left out."""
-        is_chore, usual_us = self._chores()
-        timed = self.steps - warmup_steps(self.steps)
-        return float(usual_us.sum()) / timed if is_chore.sum() > 1 else 0
+    def _evened(self, changes: Kinds) -> Iterator[Measurement]:
+        """With the chores spread over all steps, since some runs time fewer."""
+        is_chore, _ = self._chores()
+        for run, chores_us in zip(self.of(changes), self.chores_us(changes), strict=True):
+            own_us = np.array(run.steps_us[: self.steps])
+            own_us = np.where(is_chore, np.median(own_us), own_us) + chores_us
+            yield msgspec.structs.replace(run, steps_us=own_us.tolist())
 
     def _chores(self) -> tuple[Array, Array]:
         """Which steps have one, and what each takes."""

@@ -132,7 +132,7 @@ class Climb:
             raise NoBaseline(second)
         self.unchanged_s = second.duration_s
         cause = ""
-        if chores_us := runs.chores_us():
+        if chores_us := min(runs.chores_us(())):
             cause = f"Stalls that recur, such as saves, are {duration(chores_us)} of its step."
         rung = Rung((), TrialVerdict.KEPT, drift=runs.drift(both[1], one), cause=cause)
         self.rungs.append(runs.timed(rung))
@@ -179,27 +179,30 @@ class Climb:
         noise_us = runs.noise_us(changes, self.best)
         least_us = max(NOISES * noise_us, LEAST_GAIN * self.best_us)
         gain_us = self._gain_us(changes)
+        has_same_chores = runs.chores_us(changes)[0] == runs.chores_us(self.best)[0]
+        is_clear = gain_us >= CLEAR_NOISES * noise_us and has_same_chores
         found, limit = self._drift(changes, measured, gain_us > least_us)
         verdict = TrialVerdict.KEPT if gain_us > least_us else TrialVerdict.NO_GAIN
         if found is None:
             verdict = TrialVerdict.NO_LOSSES
         elif limit is not None and found > limit:
             verdict, found = TrialVerdict.DRIFTED, found if math.isfinite(found) else None
-        elif least_us < gain_us < CLEAR_NOISES * noise_us:
+        elif gain_us > least_us and not is_clear:
             # The machine may have become faster meanwhile, or the trial may have been lucky.
-            control, again = self._again(self.best), self._again(changes)
-            shows = control and again and runs.step_us(control) - runs.step_us(again) > least_us
-            if not (shows and self._gain_us(changes) > least_us):
+            again_us = self._again(self.best) - self._again(changes)
+            if not (again_us > least_us and self._gain_us(changes) > least_us):
                 verdict = TrialVerdict.UNCONFIRMED
         return runs.timed(Rung(changes, verdict, noise_us=least_us, drift=found, drift_limit=limit))
 
     def _gain_us(self, changes: Kinds) -> float:
         return self.best_us - self.runs.calm_us(changes)
 
-    def _again(self, changes: Kinds) -> Measurement | None:
+    def _again(self, changes: Kinds) -> float:
+        """The step of one more run, or NaN if that fails."""
         repeat = 1 + sum(o.changes == changes and not o.reseeds for o in self.runs.trials)
-        measured = self._run(TrialOrder(changes, self.runs.steps, repeat)).measured
-        return measured if measured in self.runs.of(changes) else None
+        before = len(self.runs.of(changes))
+        self._run(TrialOrder(changes, self.runs.steps, repeat))
+        return next(iter(self.runs.steps_us(changes)[before:]), math.nan)
 
     def _drift(
         self, changes: Kinds, measured: Measurement, gains: bool
