@@ -30,6 +30,7 @@ from tracefold.trials.runs import Runs
 COMPILING = ("compile", "graphs")
 # These hand out random numbers differently, to dropout and to augmentation.
 REDRAWING = {"compile", "graphs", "loader"}
+HARMLESS = {TrialVerdict.KEPT, TrialVerdict.NO_GAIN, TrialVerdict.UNCONFIRMED}
 # A smaller gain is not worth an edit, however exact the clock.
 LEAST_GAIN = 0.02
 # A gain counts beyond so many times the noise. Below the second, it has to show again.
@@ -78,7 +79,10 @@ class Climb:
     tried_at_us: dict[str, float] = field(default_factory=dict)  # the best step then
     harmful: set[str] = field(default_factory=set)
     is_out_of_budget: bool = False
-    best_at: int = 0
+
+    @property
+    def best_at(self) -> int:
+        return max(at for at, rung in enumerate(self.rungs) if rung.verdict == TrialVerdict.KEPT)
 
     @property
     def best(self) -> Kinds:
@@ -97,11 +101,10 @@ class Climb:
         try:
             self._measure_unchanged()
             while kind := self._next():
-                self.rungs.append(rung := self._try(self._with(kind)))
+                rung = self._try(self._with(kind))
                 self.tried_at_us[kind] = self.best_us
-                if rung.verdict == TrialVerdict.KEPT:
-                    self.best_at = len(self.rungs) - 1
-                elif rung.verdict not in (TrialVerdict.NO_GAIN, TrialVerdict.UNCONFIRMED):
+                self.rungs.append(rung)
+                if rung.verdict not in HARMLESS:
                     self.harmful |= {kind, *COMPILING[1:] * (kind == "compile")}
         except Halt:
             pass
