@@ -86,7 +86,7 @@ def test_a_cancelled_retry_leaves_the_capture_whole(project, cluster):
     cluster.ask("scontrol", "update", "PartitionName=gpu", "State=DOWN")
     first = project.start("capture", "--profile", "slurm")
     try:
-        wait_until(lambda: cluster.ask("squeue", "-h"))
+        wait_until(lambda: cluster.jobs(project.folder, "%i"))
         assert project.due("capture") == {"mine/np2": "it is new"}
     finally:
         cluster.ask("scontrol", "update", "PartitionName=gpu", "State=UP")
@@ -104,7 +104,7 @@ def test_a_cancelled_retry_leaves_the_capture_whole(project, cluster):
     wait_until(
         lambda: sum("waiting" in log.read_text() for log in folder.parent.glob(".*/rank?.log")) == 2
     )
-    cluster.ask("scancel", cluster.ask("squeue", "-h", "-o", "%i").strip())
+    cluster.ask("scancel", cluster.jobs(project.folder, "%i")[-1][0])
     assert "CANCELLED" in finish(retry, succeeds=False)
 
     wait_until(lambda: not any(is_running(project.seen(2, rank)["pid"]) for rank in (0, 1)))

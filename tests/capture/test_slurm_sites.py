@@ -181,10 +181,11 @@ def test_a_job_outlasts_a_drained_node_a_preemption_and_a_requeue(project, clust
 
 
 def test_a_job_that_slurm_holds_or_refuses_is_reported(project, cluster):
-    experiments = {"held": {"command": "sleep 600"}}
+    slow_to_end = "trap '' TERM INT HUP; touch started; while :; do sleep 1; done"
+    experiments = {"held": {"command": shlex.join(["bash", "-c", slow_to_end])}}
     project.configure({"experiments": experiments | {"refused": {"command": "true", "time": 13}}})
     run = project.start(*CAPTURE)
-    wait_until(lambda: cluster.jobs(project.folder, "%T") == [["RUNNING"]])
+    wait_until(Path("started").exists)
     cluster.ask("scontrol", "requeuehold", cluster.jobs(project.folder, "%i")[0][0])
     ending = finish(run, succeeds=False).rpartition("Exiting because")[2]
     assert "was requeued and held" in ending

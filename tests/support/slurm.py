@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import time
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -36,9 +37,16 @@ class Cluster:
         return subprocess.check_output(command, text=True, env=os.environ | self.environment)
 
     def jobs(self, folder, columns):
-        """Those submitted from the folder, oldest first, each as a list of squeue's columns."""
-        listed = self.ask("squeue", "-h", "-t", "all", "-S", "i", "-o", f"%Z {columns}")
-        return [row[1:] for row in map(str.split, listed.splitlines()) if row[0] == str(folder)]
+        """Those submitted from the folder, oldest first, each as a list of squeue's columns.
+
+        It waits while one is COMPLETING, which hides a job's state until its processes are gone.
+        """
+        while True:
+            listed = self.ask("squeue", "-h", "-t", "all", "-S", "i", "-o", f"%Z %T {columns}")
+            rows = [row for row in map(str.split, listed.splitlines()) if row[0] == str(folder)]
+            if all(row[1] != "COMPLETING" for row in rows):
+                return [row[2:] for row in rows]
+            time.sleep(0.1)
 
 
 def running_cluster():
