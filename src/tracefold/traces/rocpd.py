@@ -55,8 +55,9 @@ def read_rocpd(path: Path) -> Trace:
             "capture it again."
         ) from error
     raise InputError(
-        f"{path}: no database of rocprofv3's. Those of rocprof and rpd are not read: capture with "
-        "`rocprofv3 --runtime-trace`, or with torch.profiler."
+        f"{path}: no database of rocprofv3's. If it is an nsys export, rename it to .sqlite. Those "
+        "of rocprof and rpd are not read: capture with `rocprofv3 --runtime-trace`, or with "
+        "torch.profiler."
     )
 
 
